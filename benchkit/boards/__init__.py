@@ -1,0 +1,1 @@
+"""Local, SSH and emulated boards behind one interface."""

@@ -1,0 +1,80 @@
+"""Decides how a target is reached, and opens its board."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchkit.boards.board import Board
+from benchkit.boards.local import LocalBoard
+from benchkit.config.target import THIS_MACHINE, Target
+from benchkit.errors import BenchkitError, InputError
+
+
+@dataclass(frozen=True)
+class Access:
+    target: Target
+    emulated: bool
+    ssh_config: Path | None = None
+
+    @property
+    def is_remote(self) -> bool:
+        return self.target.host not in (None, THIS_MACHINE)
+
+    def open(self) -> Board:
+        board: Board = LocalBoard()
+        if self.is_remote:
+            from benchkit.boards.ssh.board import SshBoard  # fabric is slow to import
+
+            board = SshBoard(str(self.target.host), self.ssh_config, self.target.folder)
+        try:
+            if self.emulated:
+                board.emulator = _find_emulator(board, self.target)
+        except BaseException:
+            board.close()
+            raise
+        return board
+
+
+def plan_access(target: Target, *, emulate: bool, ssh_config: Path | None) -> Access:
+    """Only a target with no host at all is emulated unasked."""
+    access = Access(target, emulate or target.host is None, ssh_config)
+    if not access.emulated:
+        return access
+    if not target.emulator:
+        if emulate:
+            raise InputError(f"--emulate: {target.name} has no `emulator`. Leave the flag out.")
+        raise InputError(f"{target.name} has no host, and no emulator. {_give_a_host(target)}.")
+    if target.recipe.mode == "jit":
+        why = "--emulate runs" if target.host else f"{target.name} has no host, and qemu runs"
+        raise InputError(f"{why} only aot binaries. Use --mode aot, or a real board.")
+    if not access.is_remote and not emulator_here(target):
+        raise InputError(
+            f"{target.name} has no host, and {target.emulator[0]} is not installed. "
+            f"{_give_a_host(target)}; or install qemu-user (apt install qemu-user) to emulate it."
+        )
+    return access
+
+
+def _give_a_host(target: Target) -> str:
+    return (
+        f"Give it a board with --host, {target.host_variable}, or `host` in "
+        f"targets/{target.name}.local.toml"
+    )
+
+
+def _spellings(target: Target) -> list[str]:
+    return [name + suffix for name in target.emulator[:1] for suffix in ("", "-static")]
+
+
+def emulator_here(target: Target) -> str | None:
+    return next(filter(shutil.which, _spellings(target)), None)
+
+
+def _find_emulator(board: Board, target: Target) -> tuple[str, ...]:
+    for name in _spellings(target):
+        if board.run([name, "--version"], 30).status == 0:
+            return (name, *target.emulator[1:])
+    raise BenchkitError(
+        f"{target.emulator[0]} does not run on {target.host or 'this machine'}. "
+        "Install qemu-user there, or leave --emulate out."
+    )

@@ -1,0 +1,69 @@
+"""The one interface to a board, whether it is this machine or at the end of an SSH link."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from benchkit.cache import Blob
+from benchkit.errors import BenchkitError
+
+NOT_EXECUTABLE, NOT_FOUND = 126, 127
+
+
+class LinkError(BenchkitError):
+    """The board cannot be reached, so nothing more can run on it."""
+
+
+@dataclass(frozen=True)
+class Completed:
+    status: int | None  # as a shell gives it, 128 + N for signal N; None after a timeout
+    stdout: str
+    stderr: str
+
+
+@dataclass(frozen=True)
+class Survey:
+    system: str  # as uname gives these three; empty where it is missing
+    release: str
+    machine: str
+    files: dict[str, str]
+
+
+class Board(ABC):
+    # Put before a cross-built binary's command line; empty on real hardware.
+    emulator: tuple[str, ...] = ()
+
+    @abstractmethod
+    def run(self, command: Sequence[str], timeout: float) -> Completed:
+        """Whatever ends this call, a timeout or Ctrl-C included, also ends the process."""
+
+    @abstractmethod
+    def survey(self, patterns: Sequence[str]) -> Survey:
+        """Read the files that match these globs, passing over any that cannot be read."""
+
+    @abstractmethod
+    def place(self, blobs: Sequence[Blob]) -> int:
+        """Make sure that the board has these files. Returns the number of bytes sent."""
+
+    @abstractmethod
+    def repair(self, blobs: Sequence[Blob]) -> bool:
+        """Check the board's copies, and say whether any was damaged and has been replaced."""
+
+    @abstractmethod
+    def path(self, name: str) -> str:
+        """How a command on the board refers to something in benchkit's folder there."""
+
+    def locate(self, blob: Blob) -> str:
+        return self.path(f"files/{blob.sha256}")
+
+    @abstractmethod
+    def private_words(self) -> set[str]:
+        """Host names, user names and folders that a stored message must not hold."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+def require_intact(blobs: Sequence[Blob]) -> None:
+    if [blob for blob in blobs if blob.discard_if_damaged()]:
+        raise BenchkitError("a file in the cache was damaged. Run this again to rebuild it.")

@@ -1,0 +1,62 @@
+"""This machine as a board. It runs files straight from the cache, and needs no shell."""
+
+import contextlib
+import glob
+import platform
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchkit import cache
+from benchkit.boards.board import (
+    NOT_EXECUTABLE,
+    NOT_FOUND,
+    Board,
+    Completed,
+    Survey,
+    require_intact,
+)
+from benchkit.cache import Blob
+
+
+class LocalBoard(Board):
+    def run(self, command: Sequence[str], timeout: float) -> Completed:
+        try:
+            done = subprocess.run(
+                command,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=timeout,
+            )
+        except subprocess.TimeoutExpired:
+            return Completed(None, "", "")
+        except OSError as fault:
+            status = NOT_FOUND if isinstance(fault, FileNotFoundError) else NOT_EXECUTABLE
+            return Completed(status, "", str(fault.strerror))
+        status = 128 - done.returncode if done.returncode < 0 else done.returncode
+        return Completed(status, done.stdout, done.stderr)
+
+    def survey(self, patterns: Sequence[str]) -> Survey:
+        files = {}
+        for name in (name for pattern in patterns for name in glob.glob(pattern)):  # noqa: PTH207
+            with contextlib.suppress(OSError):
+                files[name] = Path(name).read_text(errors="replace")
+        return Survey(platform.system(), platform.release(), platform.machine(), files)
+
+    def place(self, blobs: Sequence[Blob]) -> int:
+        return 0
+
+    def repair(self, blobs: Sequence[Blob]) -> bool:
+        require_intact(blobs)
+        return False
+
+    def path(self, name: str) -> str:
+        return str(cache.folder() / name)
+
+    def private_words(self) -> set[str]:
+        return {platform.node(), str(cache.folder()), str(Path.home())}
+
+    def close(self) -> None:
+        pass

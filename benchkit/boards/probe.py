@@ -1,0 +1,136 @@
+"""Finds out what a board is, and which of its cores to measure on."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from benchkit.boards.board import Board, Survey
+from benchkit.config.target import Target
+from benchkit.errors import InputError
+
+_CPUS = "/sys/devices/system/cpu"
+_FILES = (
+    "/proc/cpuinfo",
+    "/proc/meminfo",
+    "/proc/self/status",
+    "/proc/device-tree/model",
+    f"{_CPUS}/cpu*/cpu_capacity",
+    f"{_CPUS}/cpu*/cpufreq/scaling_governor",
+    f"{_CPUS}/cpu*/cpufreq/cpuinfo_max_freq",
+)
+# Arm Ltd's part numbers. They are part of a series' identity, so an entry never changes.
+_ARM_PARTS = {
+    0xC07: "Cortex-A7",
+    0xC09: "Cortex-A9",
+    0xC0F: "Cortex-A15",
+    0xD03: "Cortex-A53",
+    0xD04: "Cortex-A35",
+    0xD05: "Cortex-A55",
+    0xD07: "Cortex-A57",
+    0xD08: "Cortex-A72",
+    0xD09: "Cortex-A73",
+    0xD0B: "Cortex-A76",
+    0xD0C: "Neoverse-N1",
+    0xD41: "Cortex-A78",
+    0xD42: "Cortex-A78AE",
+    0xD46: "Cortex-A510",
+}
+
+
+@dataclass(frozen=True)
+class Probe:
+    facts: dict[str, Any]  # stored with the run
+    core: int | None
+
+
+def probe(board: Board, target: Target) -> Probe:
+    survey = board.survey(_FILES)
+    if not board.emulator:
+        _check_platform(survey, target)
+    found = describe(survey, target)
+    if survey.system == "Darwin":
+        brand = board.run(["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"], 30)
+        found.facts["cpu"] = brand.stdout.strip() or found.facts["cpu"]
+    if board.emulator:
+        found.facts["emulator"] = " ".join(
+            [target.emulator[0].rpartition("/")[2], *board.emulator[1:]]
+        )
+    return found
+
+
+def _check_platform(survey: Survey, target: Target) -> None:
+    platform = target.recipe.platform
+    fits = survey.machine.lower() in platform.machines and survey.system.lower() == platform.system
+    if survey.machine and not fits:
+        raise InputError(
+            f"{target.name} is built for {target.recipe.triple}, but its host is "
+            f"{survey.machine} {survey.system}. Check the host, choose the target that fits it, "
+            "or add --emulate."
+        )
+
+
+def describe(survey: Survey, target: Target) -> Probe:
+    files = survey.files
+    models = _core_models(files.get("/proc/cpuinfo", ""))
+    core = _choose_core(files, models, target)
+
+    def of_core(name: str) -> str:
+        return files.get(f"{_CPUS}/cpu{core}/cpufreq/{name}", "").strip()
+
+    memory = re.search(r"MemTotal:\s*(\d+)", files.get("/proc/meminfo", ""))
+    khz = of_core("cpuinfo_max_freq")
+    facts = {
+        "id": target.board_id,
+        "cpu": models.get(core or 0) or survey.machine or "unknown",
+        "model": files.get("/proc/device-tree/model", "").strip("\0\n "),
+        "machine": survey.machine,
+        "system": survey.system,
+        "kernel": survey.release,
+        "cores": len(models),
+        "memory_bytes": memory and int(memory[1]) * 1024,
+        "governor": of_core("scaling_governor"),
+        "max_hz": khz.isdecimal() and int(khz) * 1000,
+    }
+    return Probe({key: value for key, value in facts.items() if value}, core)
+
+
+def _core_models(cpuinfo: str) -> dict[int, str]:
+    cores: dict[int, dict[str, str]] = {}
+    fields: dict[str, str] = {}
+    for key, _, value in (line.partition(":") for line in cpuinfo.splitlines()):
+        if key.strip() == "processor" and value.strip().isdecimal():
+            fields = cores.setdefault(int(value), {})
+        fields[key.strip()] = " ".join(value.split())
+    # Old Arm kernels describe the CPU once, after listing the processors.
+    return {number: _model({**fields, **own}) for number, own in cores.items()}
+
+
+def _model(fields: dict[str, str]) -> str:
+    maker, part = fields.get("CPU implementer"), fields.get("CPU part", "")
+    if re.fullmatch(r"0x[0-9a-fA-F]+", part):
+        name = _ARM_PARTS.get(int(part, 16)) if maker == "0x41" else None
+        return name or f"Arm {maker} {part}"
+    return fields.get("model name") or fields.get("uarch") or fields.get("isa", "")
+
+
+def _choose_core(files: dict[str, str], models: dict[int, str], target: Target) -> int | None:
+    """The target's own kind of core, else the fastest; the last such, as the first takes IRQs."""
+    usable = set(models)
+    if allowed := re.search(r"Cpus_allowed_list:\s*([\d,-]+)", files.get("/proc/self/status", "")):
+        spans = [[int(end) for end in span.split("-")] for span in allowed[1].split(",")]
+        usable = {core for core in usable if any(s[0] <= core <= s[-1] for s in spans)}
+    if target.core is not None:
+        if usable and target.core not in usable:
+            raise InputError(
+                f"{target.name}: core: the board offers {sorted(usable)}, not {target.core}. "
+                "Correct it, or remove it to have one chosen."
+            )
+        return target.core
+
+    def rank(core: int) -> tuple[bool, int, int, int]:
+        names = ("cpu_capacity", "cpufreq/cpuinfo_max_freq")
+        texts = (files.get(f"{_CPUS}/cpu{core}/{name}", "").strip() for name in names)
+        capacity, khz = (int(text) if text.isdecimal() else 0 for text in texts)
+        return models[core].lower() == target.recipe.cpu, capacity, khz, core
+
+    return max(usable, key=rank, default=None)

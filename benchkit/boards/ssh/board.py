@@ -1,0 +1,134 @@
+"""A board over SSH. It needs `sh`, and BusyBox's `cat`, `mkdir`, `chmod`, `mv` and `rm`."""
+
+import contextlib
+import hashlib
+import shlex
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from benchkit import console
+from benchkit.boards.board import Board, Completed, Survey, require_intact
+from benchkit.boards.ssh.link import Link
+from benchkit.boards.ssh.settings import route
+from benchkit.boards.ssh.shell import run_script, supervised
+from benchkit.cache import Blob
+from benchkit.errors import BenchkitError, last_line
+
+_STEP_SECONDS = 30
+_SLOWEST_BYTES_A_SECOND = 50_000
+
+
+class SshBoard(Board):
+    def __init__(self, address: str, config: Path | None, folder: str) -> None:
+        self._folder = folder
+        self._link = Link(route(address, config))
+        self._private = {word for hop in self._link.hops for word in (hop.alias, hop.hostname)}
+        place = shlex.quote(folder.removeprefix("~").lstrip("/") or ".")
+        start = '"$HOME"/' if folder.startswith("~") else "/" if folder.startswith("/") else "./"
+        self._where = start + place
+
+    def run(self, command: Sequence[str], timeout: float) -> Completed:
+        script = f"cd {self._where} 2>/dev/null\n{supervised(shlex.join(command))}"
+        return run_script(self._link, script, timeout)
+
+    def survey(self, patterns: Sequence[str]) -> Survey:
+        mark = uuid.uuid4().hex
+        script = (
+            f'echo "$HOME"; echo "$(uname -n)"; echo "$(uname -srm)"\n'
+            f"for f in {' '.join(patterns)}; do\n"
+            f'  if [ -r "$f" ]; then echo "{mark}$f"; cat "$f"; fi\n'
+            "done; true"
+        )
+        head, *sections = self._step("reading the board's facts", script).split(mark)
+        home, node, uname = (*head.split("\n"), "", "")[:3]
+        self._private |= {home, node}
+        system, release, machine = (*uname.split(), "", "", "")[:3]
+        files = {name: text for name, _, text in (each.partition("\n") for each in sections)}
+        return Survey(system, release, machine, files)
+
+    def place(self, blobs: Sequence[Blob]) -> int:
+        script = (
+            f"mkdir -p {self._where}/files && cd {self._where}/files || exit\n"
+            f"for f in {' '.join(blob.sha256 for blob in blobs)}; do\n"
+            '  [ -f "$f" ] || echo "$f"\n'
+            "done"
+        )
+        absent = self._step(f"making {self._folder}", script).split()
+        return self._upload([blob for blob in blobs if blob.sha256 in absent])
+
+    def repair(self, blobs: Sequence[Blob]) -> bool:
+        damaged = [blob for blob in blobs if self._digest(blob.sha256, blob.size) != blob.sha256]
+        self._upload(damaged)
+        return bool(damaged)
+
+    def path(self, name: str) -> str:
+        return f"./{name}"
+
+    def private_words(self) -> set[str]:
+        return self._private
+
+    def close(self) -> None:
+        self._link.close()
+
+    def _upload(self, blobs: Sequence[Blob]) -> int:
+        total = sum(blob.size for blob in blobs)
+        if blobs:
+            require_intact(blobs)
+            count = f"{len(blobs)} file{'s' * (len(blobs) > 1)}"
+            with console.transfer(f"uploading {count}", total) as advance:
+                for blob in blobs:
+                    self._upload_one(blob, advance)
+        return total
+
+    def _upload_one(self, blob: Blob, advance: Callable[[int], None]) -> None:
+        def blocks() -> Iterator[bytes]:
+            with blob.path.open("rb") as file:
+                while block := file.read(1 << 18):
+                    yield block
+                    advance(len(block))
+
+        # It gets its name only once verified, so a name on the board means a whole file.
+        partial, what = f"{blob.sha256}.{uuid.uuid4().hex[:8]}.part", f"uploading to {self._folder}"
+        try:
+            self._step(what, self._in_files(f"cat > {partial}"), blob.size, blocks())
+            if self._digest(partial, blob.size) != blob.sha256:
+                raise BenchkitError(f"{what} changed a file's content. Check the board's storage.")
+            self._step(
+                what, self._in_files(f"chmod 755 {partial} && mv -f {partial} {blob.sha256}")
+            )
+        except BaseException:
+            with contextlib.suppress(BenchkitError):
+                run_script(self._link, self._in_files(f"rm -f {partial}"), 3)
+            raise
+
+    def _digest(self, name: str, size: int) -> str:
+        """By the board's own tool if it has one, and otherwise by reading the file back."""
+        tools = self._in_files(f"sha256sum {name} || shasum -a 256 {name}")
+        done = run_script(self._link, tools, _allowance(size))
+        if done.status == 0:
+            return done.stdout[:64]
+        digest = hashlib.sha256()
+        done = run_script(
+            self._link, self._in_files(f"cat {name}"), _allowance(size), sink=digest.update
+        )
+        return digest.hexdigest() if done.status == 0 else ""
+
+    def _in_files(self, script: str) -> str:
+        return f"cd {self._where}/files || exit\n{script}"
+
+    def _step(
+        self, what: str, script: str, size: int = 0, feed: Iterable[bytes] | None = None
+    ) -> str:
+        done = run_script(self._link, script, _allowance(size), feed=feed)
+        if done.status == 0:
+            return done.stdout
+        cause = "it took too long" if done.status is None else last_line(done.stderr)
+        raise BenchkitError(
+            f"{what} failed on the board: {cause}. Check its free space and permissions, "
+            "or set another `folder` for the target."
+        )
+
+
+def _allowance(size: int) -> float:
+    return _STEP_SECONDS + size / _SLOWEST_BYTES_A_SECOND

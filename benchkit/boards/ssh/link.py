@@ -1,0 +1,142 @@
+"""An SSH connection through any jump hosts, in which nothing can block for good."""
+
+import contextlib
+import logging
+import os
+import socket
+import subprocess
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import fabric
+import paramiko
+
+from benchkit.boards.board import LinkError
+from benchkit.boards.ssh.host_keys import KnownHosts
+from benchkit.boards.ssh.login import Keys
+from benchkit.boards.ssh.settings import Hop
+from benchkit.errors import last_line
+
+CONNECT_SECONDS = 15
+FAULTS = (OSError, EOFError, paramiko.SSHException)
+
+# Otherwise paramiko's thread prints a traceback for each error that is also raised here.
+logging.getLogger("paramiko").addHandler(logging.NullHandler())
+
+
+class Link:
+    def __init__(self, hops: list[Hop]) -> None:
+        self.hops = hops
+        self._connections: list[Any] = []
+        self._socket: socket.socket | None = None
+        self._proxy: subprocess.Popen[bytes] | None = None
+        self._was_cut = False
+        try:
+            for hop in hops:
+                self._connect(hop)
+        except BaseException:
+            self.close()
+            raise
+
+    def channel(self) -> paramiko.Channel:
+        transport: paramiko.Transport = self._connections[-1].transport
+        return transport.open_session(timeout=CONNECT_SECONDS)
+
+    @property
+    def is_up(self) -> bool:
+        return not self._was_cut and all(each.is_connected for each in self._connections)
+
+    @contextlib.contextmanager
+    def deadline(self, seconds: float) -> Iterator[None]:
+        """Some of paramiko's waits have no timeout. Cutting the socket ends them all."""
+        timer = threading.Timer(seconds, self._cut)
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+    def close(self) -> None:
+        self._cut()
+        for connection in reversed(self._connections):
+            with contextlib.suppress(*FAULTS):
+                connection.client.close()
+        if self._socket:
+            self._socket.close()
+        if self._proxy:
+            self._proxy.kill()
+            self._proxy.wait()
+
+    def _cut(self) -> None:
+        self._was_cut = True
+        if self._socket:
+            with contextlib.suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)
+
+    def _connect(self, hop: Hop) -> None:
+        seconds = hop.connect_timeout or CONNECT_SECONDS
+        known_hosts, keys = KnownHosts(hop), Keys(hop)
+        try:
+            with self.deadline(3 * seconds):
+                options = {
+                    "sock": self._reach(hop, seconds),
+                    "auth_strategy": keys,
+                    "transport_factory": known_hosts.transport,
+                    "banner_timeout": seconds,
+                }
+                # An empty config: the hop already holds all that the user's one says.
+                config = fabric.Config(ssh_config=paramiko.SSHConfig(), lazy=True)
+                connection = fabric.Connection(
+                    hop.hostname, hop.user, hop.port, config=config, connect_kwargs=options
+                )
+                connection.client.set_missing_host_key_policy(known_hosts)
+                self._connections.append(connection)
+                connection.open()
+        except FAULTS as fault:
+            raise LinkError(self._explain(hop, keys, fault)) from None
+        # Keeps a NAT's entry alive through a long, silent bench.
+        connection.transport.set_keepalive(30)
+
+    def _reach(self, hop: Hop, seconds: float) -> socket.socket | paramiko.Channel:
+        if self._connections:
+            jump: paramiko.Transport = self._connections[-1].transport
+            return jump.open_channel(
+                "direct-tcpip", (hop.hostname, hop.port), ("", 0), timeout=seconds
+            )
+        if hop.proxy_command:
+            # Through a shell, as ssh does it; paramiko's own ProxyCommand has none.
+            self._socket, theirs = socket.socketpair()
+            with theirs:
+                command = [os.environ.get("SHELL") or "/bin/sh", "-c", f"exec {hop.proxy_command}"]
+                ends = theirs.fileno()
+                self._proxy = subprocess.Popen(
+                    command, stdin=ends, stdout=ends, start_new_session=True
+                )
+        else:
+            self._socket = socket.create_connection((hop.hostname, hop.port), seconds)
+            # Nagle's delay would add 40 ms to every command.
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return self._socket
+
+    def _explain(self, hop: Hop, keys: Keys, fault: Exception) -> str:
+        where = f"{hop.alias} ({hop.user}@{hop.hostname}, port {hop.port})"
+        if isinstance(fault, paramiko.AuthenticationException) and not self._was_cut:
+            locked = "".join(
+                f" {path} needs a passphrase or is unreadable." for path in keys.unusable
+            )
+            return (
+                f"{where} accepted none of your keys.{locked} Install one with ssh-copy-id, and "
+                "name it in IdentityFile or add it to ssh-agent."
+            )
+        if isinstance(fault, paramiko.ssh_exception.IncompatiblePeer):
+            return (
+                f"{where} offers only outdated SSH algorithms ({fault}). Give it an ECDSA or "
+                "Ed25519 host key, or upgrade its SSH server."
+            )
+        cause = getattr(fault, "strerror", None) or last_line(str(fault) or "it hung up")
+        return (
+            f"cannot reach {where}: {'no answer in time' if self._was_cut else cause}. "
+            f"Check that it is on, and that `ssh {hop.alias}` works."
+        )

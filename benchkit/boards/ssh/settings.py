@@ -1,0 +1,150 @@
+"""What the user's ssh config says about a host.
+
+paramiko ignores `Include` and misreads `Match`, so OpenSSH is asked wherever it is installed.
+"""
+
+import getpass
+import glob
+import re
+import shlex
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import paramiko
+
+from benchkit.errors import InputError, last_line
+
+_MAX_DEPTH = 16
+_ADDRESS = re.compile(
+    r"(?:ssh://)?(?:(?P<user>[^\s:]+)@)?"
+    r"(?:\[(?P<bracketed>[\w.:%-]+)\]|(?P<name>\w[\w.+-]*)|(?P<ipv6>[\da-fA-F]*:[\w:.%]*:[\w.%]*))"
+    r"(?::(?P<port>\d{1,5}))?"
+)
+_DEFAULTS = {
+    "userknownhostsfile": ["~/.ssh/known_hosts ~/.ssh/known_hosts2"],
+    "globalknownhostsfile": ["/etc/ssh/ssh_known_hosts"],
+    "identityfile": ["~/.ssh/id_rsa", "~/.ssh/id_ecdsa", "~/.ssh/id_ed25519"],
+}
+
+
+@dataclass(frozen=True)
+class Hop:
+    alias: str
+    hostname: str
+    port: int
+    user: str
+    identities: tuple[Path, ...]
+    identities_only: bool
+    known_hosts: tuple[Path, ...]  # the user's own come first
+    known_as: str
+    accept_new_key: bool
+    connect_timeout: int | None
+    proxy_command: str | None
+
+
+def route(address: str, config: Path | None, depth: int = 0) -> list[Hop]:
+    """The jump hosts on the way to `address`, and then the host itself."""
+    if depth > _MAX_DEPTH:
+        raise InputError(f"{config or 'the ssh config'}: ProxyJump goes round in a circle.")
+    hop, jumps = _hop(address, config)
+    if not jumps:
+        return [hop]
+    # As in ssh, only the first jump host may have jump hosts of its own.
+    later = (_hop(each, config)[0] for each in jumps[1:])
+    return [*route(jumps[0], config, depth + 1), *later, hop]
+
+
+def _hop(address: str, config: Path | None) -> tuple[Hop, list[str]]:
+    parts = _ADDRESS.fullmatch(address.strip())
+    if not parts or not 0 < int(parts["port"] or 22) < 65536:
+        raise InputError("the host is not [USER@]HOST[:PORT] or an alias. Passwords are not used.")
+    alias = parts["bracketed"] or parts["name"] or parts["ipv6"]
+    given = {key: parts[key] for key in ("user", "port") if parts[key]}
+    ask = _ask_openssh if shutil.which("ssh") else _ask_paramiko
+    options = {**_DEFAULTS, **ask(alias, given, config)}
+
+    def one(key: str, default: str = "") -> str:
+        value = options.get(key, [default])[0]
+        return default if value.lower() == "none" else value
+
+    hostname, port, user = one("hostname", alias), int(one("port", "22")), one("user")
+    user = user or getpass.getuser()
+    tokens = {"%": "%", "h": hostname, "n": alias, "p": str(port), "r": user}
+    tokens |= {"d": str(Path.home()), "k": one("hostkeyalias", alias)}
+
+    def expand(text: str) -> str:
+        return re.sub(r"%(.)", lambda token: tokens.get(token[1], token[0]), text)
+
+    def paths(names: list[str]) -> tuple[Path, ...]:
+        return tuple(Path(expand(each.strip('"'))).expanduser() for each in names if each)
+
+    # ssh prints these joined by spaces, which a path may hold too.
+    both = (one(key) for key in ("userknownhostsfile", "globalknownhostsfile"))
+    known_hosts = [name for names in both for name in re.split(r" +(?=\"?[/~%])", names)]
+    hop = Hop(
+        alias=alias,
+        hostname=hostname,
+        port=port,
+        user=user,
+        identities=paths(options["identityfile"]),
+        identities_only=one("identitiesonly").lower() == "yes",
+        known_hosts=paths(known_hosts),
+        known_as=one("hostkeyalias", hostname if port == 22 else f"[{hostname}]:{port}").lower(),
+        accept_new_key=one("stricthostkeychecking").lower() in ("accept-new", "no", "off", "false"),
+        connect_timeout=int(one("connecttimeout", "0")) or None,
+        proxy_command=expand(one("proxycommand")) or None,
+    )
+    return hop, [each for each in one("proxyjump").split(",") if each]
+
+
+def _ask_openssh(alias: str, given: dict[str, str], config: Path | None) -> dict[str, list[str]]:
+    command = ["ssh", "-G", "-T", *(["-F", str(config)] if config else [])]
+    command += [word for key, value in given.items() for word in ("-o", f"{key}={value}")]
+    try:
+        done = subprocess.run(
+            [*command, "--", alias],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="surrogateescape",
+            timeout=30,
+        )
+    except subprocess.TimeoutExpired:
+        raise InputError("`ssh -G` hangs on the ssh config. Check its `Match exec`.") from None
+    if done.returncode:
+        first = last_line(done.stderr.strip().partition("\n")[0])
+        raise InputError(f"ssh refuses its config: {first}. Correct that file.")
+    options: dict[str, list[str]] = {}
+    for key, _, value in (line.partition(" ") for line in done.stdout.splitlines()):
+        options.setdefault(key, []).append(value)
+    return options
+
+
+def _ask_paramiko(alias: str, given: dict[str, str], config: Path | None) -> dict[str, list[str]]:
+    path = config or Path.home() / ".ssh" / "config"
+    try:
+        text = _with_includes(path, "Host *", 0) if path.exists() else ""
+        found = {**paramiko.SSHConfig.from_text(text).lookup(alias), **given}
+    except (OSError, ValueError, paramiko.SSHException) as fault:
+        raise InputError(f"{path}: {fault}. Correct it, or install OpenSSH's client.") from None
+    return {k: v if isinstance(v, list) else [str(v or "none")] for k, v in found.items()}
+
+
+def _with_includes(path: Path, block: str, depth: int) -> str:
+    if depth > _MAX_DEPTH:
+        raise ValueError("Include goes round in a circle")
+    lines = []
+    for line in path.read_text("utf-8-sig").splitlines():
+        if re.match(r"\s*(host|match)[\s=]", line, re.IGNORECASE):
+            block = line
+        if not (include := re.match(r"\s*include[\s=]+(.*)", line, re.IGNORECASE)):
+            lines.append(line)
+            continue
+        for pattern in shlex.split(include[1], comments=True):
+            full = Path.home() / ".ssh" / Path(pattern).expanduser()
+            for name in sorted(glob.glob(str(full))):  # noqa: PTH207
+                # The enclosing block goes on after the included file's own blocks.
+                lines += [_with_includes(Path(name), block, depth + 1), block]
+    return "\n".join(lines)

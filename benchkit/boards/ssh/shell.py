@@ -1,0 +1,147 @@
+"""Runs a script in a board's POSIX shell, over a raw channel.
+
+fabric's `run` corrupts binary streams, and its timeout leaves the remote process running.
+"""
+
+import contextlib
+import select
+import time
+import uuid
+from collections.abc import Callable, Iterable
+
+import paramiko
+
+from benchkit.boards.board import Completed, LinkError
+from benchkit.boards.ssh.link import FAULTS, Link
+from benchkit.errors import last_line
+
+MAX_OUTPUT = 4 << 20
+_CHUNK = 32 * 1024  # larger writes are slower: paramiko copies the rest for each packet
+_GRACE_SECONDS = 3
+_STALL_SECONDS = 60
+_END = "benchkit-end-of-script"
+
+# The script comes on stdin: dropbear refuses long commands, and the login shell may not be a
+# POSIX one. `read` takes no more than its line. ${IFS#??} is a newline.
+_BOOTSTRAP = (
+    f"exec sh -c 's=; while IFS= read -r l || exit; do case $l in {_END}) break;; esac; "
+    's="$s$l${IFS#??}"; done; eval "$s"\''
+)
+
+# No server reliably kills a command when its channel closes, but all of them close its stdin.
+# The last line sweeps the process group, where the server has given the shell its own.
+_SUPERVISED = """\
+exec 3<&0
+{command} </dev/null 3<&- &
+child=$!
+(read -r _ <&3; kill -9 $child) >/dev/null 2>&1 &
+watcher=$!
+wait $child 2>/dev/null
+status=$?
+trap '' TERM; kill -9 $watcher 2>/dev/null; kill -15 -$$ 2>/dev/null; exit $status
+"""
+
+
+def supervised(command: str) -> str:
+    return _SUPERVISED.format(command=command)
+
+
+class _Stream:
+    """Drops what a login script prints before the marker."""
+
+    def __init__(self, marker: bytes, sink: Callable[[bytes], None] | None = None) -> None:
+        self.kept, self.began = bytearray(), False
+        self._marker, self._sink = marker, sink
+
+    def add(self, data: bytes) -> None:
+        self.kept += data
+        if not self.began and (found := self.kept.find(self._marker)) >= 0:
+            del self.kept[: found + len(self._marker)]
+            self.began = True
+        if self.began and self._sink:
+            self._sink(bytes(self.kept))
+            self.kept.clear()
+        del self.kept[:-MAX_OUTPUT]
+
+    def __str__(self) -> str:
+        return self.kept.decode(errors="replace")
+
+
+def run_script(
+    link: Link,
+    script: str,
+    timeout: float,
+    *,
+    feed: Iterable[bytes] | None = None,
+    sink: Callable[[bytes], None] | None = None,
+) -> Completed:
+    """`feed` is the script's whole stdin. `sink`, if given, takes its stdout as bytes."""
+    marker = f"benchkit-{uuid.uuid4().hex}"
+    stdout, stderr = _Stream(f"{marker}\n".encode(), sink), _Stream(f"{marker}\n".encode())
+    text = f"echo {marker}; echo {marker} >&2\n{script}\n{_END}\n"
+    deadline = time.monotonic() + timeout
+    try:
+        with link.deadline(timeout + 2 * _GRACE_SECONDS), link.channel() as channel:
+            try:
+                channel.settimeout(min(timeout, _STALL_SECONDS))
+                channel.exec_command(_BOOTSTRAP)
+                _send(channel, text.encode(errors="surrogateescape"), feed)
+                finished = _receive(channel, stdout, stderr, deadline)
+            finally:
+                answered = _hang_up(channel)
+    except FAULTS as fault:
+        raise _lost(link, str(fault) or "no answer in time") from None
+    if not answered:
+        raise _lost(link, "it stopped answering")
+    if not finished:
+        return Completed(None, str(stdout), str(stderr))
+    if channel.exit_status < 0:
+        raise _lost(link, "the session ended with no exit status")
+    if not stdout.began:
+        raise LinkError(
+            f"{link.hops[-1].alias} did not start `sh` ({last_line(f'{stdout}{stderr}')}). "
+            "Give this user a shell, with no forced command."
+        )
+    return Completed(channel.exit_status, str(stdout), str(stderr))
+
+
+def _lost(link: Link, cause: str) -> LinkError:
+    return LinkError(f"lost the link to {link.hops[-1].alias}: {cause}. Check the board.")
+
+
+def _send(channel: paramiko.Channel, script: bytes, feed: Iterable[bytes] | None) -> None:
+    try:
+        channel.sendall(script)
+        if feed is not None:
+            for block in feed:
+                for start in range(0, len(block), _CHUNK):
+                    channel.sendall(block[start : start + _CHUNK])
+                if channel.exit_status_ready():
+                    return
+            channel.shutdown_write()
+    except OSError:
+        # A script that ends early, as on a full disk, says why in its output.
+        if not channel.exit_status_ready():
+            raise
+
+
+def _receive(channel: paramiko.Channel, stdout: _Stream, stderr: _Stream, deadline: float) -> bool:
+    while (left := deadline - time.monotonic()) > 0:
+        drained = channel.eof_received or channel.closed
+        if channel.recv_ready():
+            stdout.add(channel.recv(1 << 20))
+        elif channel.recv_stderr_ready():
+            stderr.add(channel.recv_stderr(1 << 20))
+        elif drained:
+            return channel.status_event.wait(left)
+        else:
+            select.select([channel], [], [], min(left, 0.5))
+    return False
+
+
+def _hang_up(channel: paramiko.Channel) -> bool:
+    """Close stdin, which ends a supervised command, and wait until it has gone."""
+    if not channel.exit_status_ready():
+        with contextlib.suppress(*FAULTS):
+            channel.shutdown_write()
+    return channel.status_event.wait(_GRACE_SECONDS)

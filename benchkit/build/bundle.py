@@ -1,0 +1,81 @@
+"""A bundle: all that measuring needs from a source tree. Its files are in the cache, by hash."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+
+from benchkit.cache import Blob
+from benchkit.errors import BenchkitError
+from benchkit.names import BenchName
+from benchkit.result import Problem
+from benchkit.runner import protocol
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Runner:
+    """In aot mode a binary; in jit mode its source, as a zip that the board's Python runs."""
+
+    file: Blob
+    compile_seconds: float | None = None
+    cached: bool = False
+
+
+@dataclass(frozen=True)
+class BuiltBench:
+    name: BenchName
+    workload: str
+    flops: int
+    program: Blob
+    weights: Blob
+
+
+@dataclass(frozen=True)
+class Bundle:
+    triple: str
+    mode: str
+    runner: Runner
+    benches: tuple[BuiltBench, ...]
+    skipped: tuple[Problem, ...]
+    failed: tuple[Problem, ...]
+    tools: Mapping[str, str]
+
+    @property
+    def files(self) -> list[Blob]:
+        data = (blob for bench in self.benches for blob in (bench.program, bench.weights))
+        return list(dict.fromkeys([self.runner.file, *data]))
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, "protocol": protocol.VERSION, **asdict(self)})
+
+    @classmethod
+    def from_json(cls, content: str, source: str) -> "Bundle":
+        try:
+            index = json.loads(content)
+            for key, ours in (("format", FORMAT), ("protocol", protocol.VERSION)):
+                if index[key] != ours:
+                    raise BenchkitError(
+                        f"{source} has {key} {index[key]}, and this benchkit has {ours}. "
+                        "Measure it with the newer of the two."
+                    )
+            return cls(
+                triple=index["triple"],
+                mode=index["mode"],
+                runner=Runner(**{**index["runner"], "file": Blob(**index["runner"]["file"])}),
+                benches=tuple(
+                    BuiltBench(
+                        BenchName(**bench["name"]),
+                        bench["workload"],
+                        bench["flops"],
+                        Blob(**bench["program"]),
+                        Blob(**bench["weights"]),
+                    )
+                    for bench in index["benches"]
+                ),
+                skipped=tuple(Problem(**problem) for problem in index["skipped"]),
+                failed=tuple(Problem(**problem) for problem in index["failed"]),
+                tools=index["tools"],
+            )
+        except (ValueError, KeyError, TypeError) as fault:
+            raise BenchkitError(f"{source} is not a bundle ({fault!r}). Build it again.") from None

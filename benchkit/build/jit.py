@@ -1,0 +1,22 @@
+"""Packs the runner's source for a board that compiles it itself."""
+
+import io
+import zipfile
+
+from benchkit import cache
+from benchkit.build import sources
+from benchkit.build.bundle import Runner
+
+TOOLS = ("numba", "llvmlite")
+_MAIN = b"import sys\nfrom benchkit.build.on_board import main\nsys.exit(main())\n"
+
+
+def pack_source() -> Runner:
+    members = {f"benchkit/{name}": text for name, text in sources.files(sources.JIT).items()}
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, text in {"__main__.py": _MAIN, **members}.items():
+            if name.endswith(".py"):
+                # A bare ZipInfo has a fixed date, so the same source gives the same bytes.
+                archive.writestr(zipfile.ZipInfo(name), text)
+    return Runner(cache.store([content.getvalue()]))

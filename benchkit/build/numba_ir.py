@@ -1,0 +1,76 @@
+"""Takes the runner's LLVM IR from numba before it is optimised for this machine.
+
+This is the only module that reaches into numba's compiler. It stops numba from generating any
+machine code, for good, so it runs only in a process started for the purpose.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import llvmlite.binding as llvm
+from numba import njit, types
+from numba.core import cgutils, codegen, cpu, registry
+
+from benchkit.runner.protocol import End
+
+# numba's own C wrapper calls into Python when a function raises; this one returns a code.
+_WRAPPER = """
+declare i32 @"{native}"(ptr, ptr, i64, ptr)
+
+define i64 @{symbol}(i64 %count, ptr %arguments) {{
+  %result = alloca i64
+  %exception = alloca ptr
+  %status = call i32 @"{native}"(ptr %result, ptr %exception, i64 %count, ptr %arguments)
+  %returned = icmp eq i32 %status, 0
+  %value = load i64, ptr %result
+  %end = select i1 %returned, i64 %value, i64 {raised}
+  ret i64 %end
+}}
+"""
+
+
+def extract(main: Callable[..., int], symbol: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
+    """One module for `machine`, with `main` as the C function `int64 symbol(int64, char **)`."""
+    _stop_numba_at_ir()
+    signature = types.int64(types.int64, types.CPointer(types.CPointer(types.uint8)))
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    (compiled,) = njit(signature, error_model="numpy", **options)(main).overloads.values()
+
+    layout = str(machine.target_data)
+    wrapper = _WRAPPER.format(
+        native=compiled.fndesc.mangled_name, symbol=symbol, raised=End.KERNEL_RAISED.value
+    )
+    header = f'target datalayout = "{layout}"\ntarget triple = "{machine.triple}"\n'
+    linked = llvm.parse_assembly(header + wrapper)
+    for module in _modules(compiled.library, set()):
+        # Set before parsing, which is when loads and stores get their alignment.
+        module.triple, module.data_layout = machine.triple, layout
+        linked.link_in(llvm.parse_assembly(cgutils.normalize_ir_text(str(module))))
+    for value in (*linked.functions, *linked.global_variables):
+        if value.name != symbol and not value.is_declaration:
+            value.linkage = "internal"
+    return linked
+
+
+def _modules(library: Any, seen: set[int]) -> Iterator[Any]:
+    """Follow the library's own links: numba compiles a shared helper only once."""
+    if id(library) not in seen:
+        seen.add(id(library))
+        yield from vars(library).get("kept_ir", ())
+        for callee in library._linking_libraries:
+            yield from _modules(callee, seen)
+
+
+def _stop_numba_at_ir() -> None:
+    registry.cpu_target.target_context.refresh()
+
+    def keep(library: Any, module: Any) -> None:
+        vars(library).setdefault("kept_ir", []).append(module)
+
+    def finalize(library: Any) -> None:
+        library._finalized = True
+
+    codegen.CPUCodeLibrary.add_ir_module = keep
+    codegen.CPUCodeLibrary.finalize = finalize
+    # numba wants a distinct built-in here, but only as a key to the function's library.
+    cpu.CPUContext.get_executable = lambda *_: [].copy

@@ -1,0 +1,1 @@
+"""TOML files, read into frozen and validated records."""

@@ -1,0 +1,30 @@
+"""Where settings are found: the shipped files, the project's, and the user's own."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchkit.git import Repository
+
+PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel carries targets/ and manifests/ inside the package; a checkout has them beside it.
+SHIPPED = PACKAGE / "shipped" if (PACKAGE / "shipped").is_dir() else PACKAGE.parent
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    repository: Repository | None = None
+
+    @classmethod
+    def here(cls) -> "Project":
+        repository = Repository.containing(Path.cwd())
+        return cls(repository.root if repository else Path.cwd(), repository)
+
+    def layers(self, folder: str) -> list[Path]:
+        """The shipped folder of this name, then the project's, which overrides it."""
+        return list(dict.fromkeys([SHIPPED / folder, self.root.resolve() / folder]))
+
+
+def user_folder() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "benchkit"

@@ -1,0 +1,154 @@
+"""Targets: one TOML file per board, with overlays that add its address."""
+
+import os
+import re
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from benchkit.config.platforms import PLATFORMS, Platform, host_triple
+from benchkit.config.project import Project, user_folder
+from benchkit.config.toml import Table
+from benchkit.errors import InputError, suggest
+from benchkit.kernels.families import families_of
+from benchkit.result import SAFE_NAME
+
+MODES = ("aot", "jit")
+THIS_MACHINE = "local"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All of a target that a build may depend on. It holds no address."""
+
+    triple: str
+    mode: str
+    cpu: str
+    kernels: tuple[str, ...]
+    requires: tuple[str, ...] = ()
+
+    @property
+    def platform(self) -> Platform:
+        return PLATFORMS[self.triple]
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    recipe: Recipe
+    description: str = ""
+    host: str | None = None
+    emulator: tuple[str, ...] = ()
+    board_id: str | None = None
+    core: int | None = None
+    folder: str = "~/.cache/benchkit"
+    python: str = "python3"
+    bench_timeout: int | None = None
+    continues: dict[str, str] | None = None
+
+    @property
+    def host_variable(self) -> str:
+        return "BENCHKIT_HOST_" + re.sub(r"[^A-Z0-9]", "_", self.name.upper())
+
+    def overridden(self, *, host: str | None = None, mode: str | None = None) -> "Target":
+        recipe = replace(self.recipe, mode=mode or self.recipe.mode)
+        return replace(self, host=host or self.host, recipe=recipe)
+
+
+def _emulator(table: Table, key: str) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(table.require(key, str)))
+    except ValueError as fault:
+        raise table.error(key, f"{fault}. Write it as you would in a shell.") from None
+
+
+def _continues(table: Table, key: str) -> dict[str, str]:
+    inner = table.table(key)
+    inner.allow("triple", "device")
+    return {name: inner.require(name, str) for name in ("triple", "device")}
+
+
+def _text(table: Table, key: str) -> str:
+    return table.require(key, str).strip()
+
+
+_READERS: dict[str, Callable[[Table, str], Any]] = {
+    "description": _text,
+    "triple": lambda table, key: table.choice(key, PLATFORMS),
+    "mode": lambda table, key: table.choice(key, MODES),
+    "cpu": lambda table, key: table.matching(key, r"[a-z0-9_.-]+", "an LLVM CPU name"),
+    "kernels": Table.strings,
+    "requires": Table.strings,
+    "emulator": _emulator,
+    "host": _text,
+    "board_id": _text,
+    "core": lambda table, key: table.between(key, int, 0, 1023),
+    "folder": _text,
+    "python": _text,
+    "bench_timeout": lambda table, key: table.between(key, int, 1, 86400),
+    "continues": _continues,
+}
+
+
+def target_names(project: Project) -> list[str]:
+    folders = (*project.layers("targets"), user_folder() / "targets")
+    stems = {path.stem.removesuffix(".local") for each in folders for path in each.glob("*.toml")}
+    return sorted((stem for stem in stems if not stem.startswith(".")), key=_local_first)
+
+
+def _local_first(name: str) -> tuple[bool, str]:
+    return name != THIS_MACHINE, name
+
+
+def _files(project: Project, name: str) -> list[Path]:
+    """Each overrides those before it, key by key."""
+    folders = (*project.layers("targets"), user_folder() / "targets")
+    overlay = project.root / "targets" / f"{name}.local.toml"
+    return [path for path in (*(f / f"{name}.toml" for f in folders), overlay) if path.exists()]
+
+
+def load_target(project: Project, name: str) -> Target:
+    if name not in (names := target_names(project)):
+        raise InputError(
+            f"there is no target {name!r}. {suggest(name, names)} "
+            "A new target is a file in targets/."
+        )
+    files = _files(project, name)
+    if not SAFE_NAME.fullmatch(name):
+        raise InputError(
+            f"{files[0]}: a target's name takes letters, digits, _ . and -. Rename it."
+        )
+    values: dict[str, Any] = {}
+    sources: dict[str, Table] = {}
+    for table in map(Table.read, files):
+        table.allow(*_READERS)
+        for key in table.values:
+            values[key], sources[key] = _READERS[key](table, key), table
+    if name == THIS_MACHINE:
+        values = {"triple": host_triple(), "host": THIS_MACHINE, **values}
+    elif "triple" not in values:
+        others = suggest(name, set(names) - {name})
+        raise InputError(
+            f"{files[0]}: triple: missing. Add it for a new target, or name the file after the "
+            f"target that it overlays. {others}"
+        )
+    target = Target(name, _take_recipe(values, sources), **values)
+    return target.overridden(host=os.environ.get(target.host_variable, "").strip())
+
+
+def _take_recipe(values: dict[str, Any], sources: dict[str, Table]) -> Recipe:
+    platform = PLATFORMS[values["triple"]]
+    families = families_of(platform.arch)
+    for key, valid in (("kernels", families), ("requires", platform.features)):
+        for value in values.get(key, ()):
+            sources[key].among(key, value, valid)
+    wanted = values.pop("kernels", ()) or families
+    return Recipe(
+        triple=values.pop("triple"),
+        mode=values.pop("mode", "aot"),
+        cpu=values.pop("cpu", platform.default_cpu),
+        kernels=tuple(name for name in families if name in wanted),
+        requires=tuple(sorted(set(values.pop("requires", ())))),
+    )

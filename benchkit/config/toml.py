@@ -1,0 +1,130 @@
+"""Reads a TOML file key by key, so that each mistake is reported with its file and its key."""
+
+import codecs
+import math
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+
+from benchkit.errors import InputError, suggest
+
+MAX_BYTES = 256 * 1024
+T = TypeVar("T")
+
+_KINDS: dict[type, str] = {
+    str: "text in quotes",
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+    list: "a list in [brackets]",
+    dict: "a table",
+}
+
+
+class Table:
+    def __init__(self, values: Mapping[str, Any], path: Path, place: str = "") -> None:
+        self.values, self.path, self.place = values, path, place
+
+    @classmethod
+    def read(cls, path: Path) -> "Table":
+        source = _decode(path)
+        try:
+            return cls(tomlkit.parse(source).unwrap(), path)
+        except (TOMLKitError, RecursionError) as fault:
+            raise InputError(f"{path}: not valid TOML: {fault}{_advice(source, fault)}") from None
+
+    def error(self, key: str, fault: str) -> InputError:
+        return InputError(f"{self.path}: {self.place}{key}: {fault}")
+
+    def allow(self, *keys: str) -> None:
+        for key in self.values:
+            if key not in keys:
+                raise self.error(key, f"unknown key. {suggest(key, keys)}")
+
+    def get(self, key: str, kind: type[T]) -> T | None:
+        return self._checked(key, self.values[key], kind) if key in self.values else None
+
+    def require(self, key: str, kind: type[T]) -> T:
+        if key not in self.values:
+            raise self.error(key, f"missing. Add it, as {_KINDS[kind]}.")
+        return self._checked(key, self.values[key], kind)
+
+    def choice(self, key: str, valid: Iterable[str]) -> str:
+        return self.among(key, self.require(key, str), valid)
+
+    def among(self, key: str, value: str, valid: Iterable[str]) -> str:
+        if value not in (choices := list(valid)):
+            raise self.error(key, f"{value!r} is not known. {suggest(value, choices)}")
+        return value
+
+    def matching(self, key: str, pattern: str, wanted: str) -> str:
+        if not re.fullmatch(pattern, value := self.require(key, str)):
+            raise self.error(key, f"{value!r} is not {wanted}.")
+        return value
+
+    def between(self, key: str, kind: type[T], least: float, most: float) -> T:
+        value: Any = self.require(key, kind)
+        if not least <= value <= most:
+            raise self.error(key, f"{value} is out of range. Use {least} to {most}.")
+        return self.require(key, kind)
+
+    def strings(self, key: str) -> tuple[str, ...]:
+        return tuple(self._checked(key, item, str) for item in self.get(key, list) or ())
+
+    def table(self, key: str) -> "Table":
+        return Table(self.get(key, dict) or {}, self.path, f"{self.place}{key}.")
+
+    def tables(self, key: str) -> list["Table"]:
+        if isinstance(self.values.get(key), dict):
+            raise self.error(key, f"write [[{key}]], with two brackets, before each entry.")
+        return [
+            Table(self._checked(key, item, dict), self.path, f"{self.place}{key} #{number}: ")
+            for number, item in enumerate(self.get(key, list) or (), start=1)
+        ]
+
+    def _checked(self, key: str, value: Any, kind: type[T]) -> T:
+        if kind is float and type(value) is int:
+            value = float(value) if abs(value) < 2**63 else math.inf
+        if type(value) is not kind:
+            raise self.error(key, f"expected {_KINDS[kind]}, found {repr(value)[:80]}.")
+        if isinstance(value, str) and (not value.strip() or "\0" in value):
+            raise self.error(key, "is empty or holds a NUL. Give it a value, or remove the line.")
+        return value
+
+
+def _decode(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as fault:
+        raise InputError(f"{path}: cannot be read: {fault.strerror}. Check the path.") from None
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_BYTES // 1024} KiB. Split it.")
+    # PowerShell's > writes UTF-16, and Notepad may put a mark before UTF-8.
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = content.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as fault:
+        line = content.count(b"\n", 0, fault.start) + 1
+        raise InputError(f"{path}: line {line} is not UTF-8. Save the file as UTF-8.") from None
+    return re.sub(r"\r\n?", "\n", text)
+
+
+def _advice(source: str, fault: Exception) -> str:
+    lines, number = source.split("\n"), getattr(fault, "line", 0)
+    if not 0 < number <= len(lines):
+        return ""
+    line = lines[number - 1]
+    if re.search("[\u2018\u2019\u201c\u201d]", line):
+        return '. That line has curly quotes: use straight ones (").'
+    if "\u00a0" in line:
+        return ". That line has a non-breaking space: use an ordinary one."
+    if "\\" in line:
+        return ". Write a path with / or in 'single quotes': a backslash starts an escape."
+    if re.search(r"=\s*\d+,\d", line):
+        return ". Write a number with a decimal point, and a list in [brackets]."
+    return ". Correct that line; text needs quotes."

@@ -1,0 +1,54 @@
+"""Progress and notices, on stderr. Text is never read as markup."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.text import Text
+
+_stderr = Console(stderr=True, highlight=False, soft_wrap=True)
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def plain(text: str, style: str = "") -> Text:
+    """Text from a file or a board, with nothing in it that a terminal would obey."""
+    return Text(_CONTROL.sub("?", text), style=style)
+
+
+def progress(message: str) -> None:
+    _stderr.print(plain(message, "dim"))
+
+
+def notice(message: str) -> None:
+    _stderr.print(plain(message))
+
+
+def warn(message: str) -> None:
+    _stderr.print(plain(f"warning: {message}", "yellow"))
+
+
+def error(message: str) -> None:
+    _stderr.print(plain(f"error: {message}", "bold red"))
+
+
+def amount(size: float) -> str:
+    if size < 1000:
+        return f"{size:.0f} B"
+    return f"{size / 1e3:.0f} kB" if size < 999_500 else f"{size / 1e6:.1f} MB"
+
+
+@contextmanager
+def transfer(what: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """Yields a function to call with each further count of bytes. Logs get no moving bar."""
+    progress(f"{what} ({amount(total)})" if total else what)
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich import progress as bars
+
+    columns = (bars.BarColumn(), bars.DownloadColumn(), bars.TransferSpeedColumn())
+    with bars.Progress(*columns, console=_stderr, transient=True) as bar:
+        task = bar.add_task("", total=total)
+        yield lambda count: bar.advance(task, count)

@@ -1,0 +1,43 @@
+"""Errors that are shown to the user as they are, and the exit statuses that go with them."""
+
+import difflib
+from collections.abc import Iterable
+from enum import IntEnum
+
+
+class Status(IntEnum):
+    OK = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    GATE_FAILED = 3
+
+
+def worst(statuses: Iterable[Status]) -> Status:
+    order = (Status.OK, Status.FAILED, Status.GATE_FAILED, Status.BAD_INPUT)
+    return max(statuses, key=order.index, default=Status.OK)
+
+
+class BenchkitError(Exception):
+    """Something failed to run. The message gives the cause and the remedy."""
+
+    status = Status.FAILED
+
+
+class InputError(BenchkitError):
+    """A flag, a setting or a file of the user's is wrong."""
+
+    status = Status.BAD_INPUT
+
+
+def suggest(word: str, valid: Iterable[str]) -> str:
+    """A sentence that gives the nearest valid spelling, or all of them."""
+    choices = sorted(valid)
+    if nearest := difflib.get_close_matches(word.lower(), choices, n=1, cutoff=0.55):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Choose from: {', '.join(choices)}." if choices else "There are none to choose from."
+
+
+def last_line(output: str) -> str:
+    """The end of a tool's output, which is where it gives its reason."""
+    lines = [line.strip() for line in output.splitlines() if line.strip()]
+    return lines[-1][:300] if lines else "no message"

@@ -1,0 +1,86 @@
+"""Runs git, with a deadline and without prompts."""
+
+import os
+import re
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchkit.errors import BenchkitError, InputError
+
+_SECONDS = 60
+
+
+class GitError(BenchkitError):
+    pass
+
+
+@dataclass(frozen=True)
+class Repository:
+    root: Path
+
+    @classmethod
+    def containing(cls, folder: Path) -> "Repository | None":
+        try:
+            return cls(Path(cls(folder).text("rev-parse", "--show-toplevel")))
+        except GitError:
+            # Without a .git there is no repository; with one, git's complaint matters.
+            if any((each / ".git").exists() for each in (folder, *folder.parents)):
+                raise
+            return None
+
+    def run(
+        self,
+        *arguments: str,
+        stdin: bytes = b"",
+        env: Mapping[str, str] | None = None,
+        timeout: float = _SECONDS,
+    ) -> bytes:
+        # Without optional locks, `git status` leaves the user's index as it is.
+        settings = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
+        try:
+            done = subprocess.run(
+                ["git", *arguments],
+                cwd=self.root,
+                input=stdin,
+                env={**os.environ, **settings, **(env or {})},
+                capture_output=True,
+                timeout=timeout,
+            )
+        except FileNotFoundError:
+            raise GitError("git is not installed. Install it, and run this again.") from None
+        except subprocess.TimeoutExpired:
+            raise GitError(f"git {arguments[0]} did not finish in {timeout:.0f} s") from None
+        if done.returncode:
+            lines = done.stderr.decode(errors="replace").splitlines()
+            said = " ".join(" ".join(s for s in lines if not s.startswith("hint:")).split())
+            raise GitError(f"git {arguments[0]} failed: {re.sub(r'//[^/ ]*@', '//', said)}")
+        return done.stdout
+
+    def text(
+        self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None
+    ) -> str:
+        return os.fsdecode(self.run(*arguments, stdin=stdin, env=env)).strip()
+
+    def commit(self, revision: str) -> str | None:
+        try:
+            return self.text("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+        except GitError:
+            return None
+
+    def require_commit(self, revision: str) -> str:
+        if commit := self.commit(revision):
+            return commit
+        raise InputError(f"{revision!r} is not a commit of {self.root}. Check it, or fetch it.")
+
+    def is_dirty(self) -> bool:
+        return bool(self.run("status", "--porcelain", "--untracked-files=no"))
+
+    def export(self, commit: str, scratch: Path) -> Path:
+        """Write a commit's files under `scratch`, through an index of their own."""
+        index, tree = {"GIT_INDEX_FILE": str(scratch / "index")}, scratch / "tree"
+        tree.mkdir()
+        self.run("read-tree", "--no-sparse-checkout", commit, env=index)
+        self.run("checkout-index", "--all", f"--prefix={tree}/", env=index)
+        return tree

@@ -1,0 +1,176 @@
+"""The data branch: one immutable file per run, in folders by target, year and month."""
+
+import random
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from benchkit import console
+from benchkit.errors import BenchkitError, InputError
+from benchkit.git import GitError, Repository
+from benchkit.history import trees
+from benchkit.result import Result
+
+DEFAULT_NAME, DEFAULT_REMOTE = "bench-data", "origin"
+_ATTEMPTS = 40
+_RUN_FILE = re.compile(r"\d\dT\d{6}Z-(?P<id>.+)\.json")
+
+
+@dataclass(frozen=True)
+class DataBranch:
+    repository: Repository
+    name: str = DEFAULT_NAME
+    remote: str = DEFAULT_REMOTE
+
+    @property
+    def _ref(self) -> str:
+        return f"refs/heads/{self.name}"
+
+    @property
+    def _tracking(self) -> str:
+        return f"refs/remotes/{self.remote}/{self.name}"
+
+    def check(self, *, push: bool) -> None:
+        """Refuse now what would otherwise fail after the measuring."""
+        try:
+            self.repository.run("check-ref-format", self._ref)
+        except GitError:
+            raise InputError(f"{self.name!r} cannot be a branch. Correct --data-branch.") from None
+        if f"branch {self._ref}" in self.repository.text("worktree", "list", "--porcelain").split(
+            "\n"
+        ):
+            raise InputError(
+                f"{self.name} is checked out, and recording would change that working tree. "
+                "Switch it to another branch or detach it, or use --no-record."
+            )
+        if push and not self._has_remote():
+            raise InputError(
+                f"--push: there is no remote {self.remote!r}. Add it, or give --remote."
+            )
+
+    def append(self, result: Result) -> bool:
+        """False if the branch already has a run with this id."""
+        started = result.started_at.astimezone(UTC)
+        folder = _folder(result.target, started.year, started.month)
+        path = f"{folder}{started:%dT%H%M%SZ}-{result.id}.json"
+        changes = {path: trees.file_entry(self.repository, result.to_json())}
+        for _ in _attempts():
+            tip = self.repository.commit(self._ref)
+            parent = tip or self._starting_point()
+            if parent and result.id in self._runs(parent, folder).values():
+                return False
+            commit = trees.commit_changes(self.repository, parent, changes, _message(result))
+            if (fault := self._move(tip, commit)) is None:
+                return True
+        raise BenchkitError(f"cannot update {self.name}: {fault}")
+
+    def push(self) -> None:
+        """Never forces: if the remote has moved, our runs are reapplied on top of it."""
+        refusals: list[str | None] = []
+        for _ in _attempts():
+            theirs, tip = self._fetch(), self.repository.commit(self._ref)
+            if tip is None:
+                return
+            ours = self._reapplied(tip, theirs) if theirs else tip
+            fault = self._move(tip, ours) or self._send(ours)
+            if fault is None:
+                return
+            # A lost race shows as a remote that has moved. One that stays put is refusing.
+            refusals.append(theirs)
+            if refusals.count(theirs) == 3:
+                break
+        raise BenchkitError(str(fault))
+
+    def recent(self, target: str, now: datetime, months: int, limit: int) -> Iterator[Result]:
+        """Newest first, opening only the folders of the last `months` months."""
+        if (tip := self.repository.commit(self._ref)) is None:
+            return
+        this_month = now.year * 12 + now.month - 1
+        folders = (divmod(this_month - back, 12) for back in range(months))
+        paths = self._runs(tip, *(_folder(target, year, month + 1) for year, month in folders))
+        for path in sorted(paths, reverse=True)[:limit]:
+            content = self.repository.run("cat-file", "blob", f"{tip}:{path}")
+            yield Result.from_json(content, f"{self.name}:{path}")
+
+    def _runs(self, commit: str, *folders: str) -> dict[str, str]:
+        """Ids by path. Files that are not benchkit's are passed over."""
+        paths = trees.entries(self.repository, commit, "--", *folders)
+        found = ((path, _RUN_FILE.fullmatch(path.rpartition("/")[2])) for path in paths)
+        return {path: match["id"] for path, match in found if match}
+
+    def _has_remote(self) -> bool:
+        return self.remote in self.repository.text("remote").split("\n")
+
+    def _starting_point(self) -> str | None:
+        if not self._has_remote():
+            return None
+        try:
+            return self._fetch(timeout=20)
+        except GitError as fault:
+            console.warn(
+                f"cannot fetch {self.name}, so it starts here; --push joins the two. {fault}"
+            )
+            return self.repository.commit(self._tracking)
+
+    def _fetch(self, timeout: float = 300) -> str | None:
+        """The remote's tip, or None if it has no such branch."""
+        quiet = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
+        refspec = f"+{self._ref}:{self._tracking}"
+        try:
+            self.repository.run(
+                "fetch", *quiet, "--", self.remote, refspec, env=trees.IDENTITY, timeout=timeout
+            )
+        except GitError as fault:
+            if "couldn't find remote ref" in str(fault):
+                return None
+            raise
+        return self.repository.commit(self._tracking)
+
+    def _reapplied(self, tip: str, base: str) -> str:
+        ours = self.repository.text("rev-list", "--reverse", "--no-merges", tip, f"^{base}").split()
+        if not self.repository.text("rev-list", "-1", base, f"^{tip}"):
+            return tip  # already on top of it
+        for commit in ours:
+            message = self.repository.text(
+                "log", "-1", "--no-show-signature", "--format=%B", commit
+            )
+            changes = trees.changes_of(self.repository, commit)
+            base = trees.commit_changes(self.repository, base, changes, message)
+        return base
+
+    def _send(self, commit: str) -> GitError | None:
+        alone = ("--quiet", "--no-follow-tags", "--recurse-submodules=no")
+        try:
+            self.repository.run(
+                "push", *alone, "--", self.remote, f"{commit}:{self._ref}", timeout=300
+            )
+        except GitError as fault:
+            return fault
+        return None
+
+    def _move(self, old: str | None, new: str) -> GitError | None:
+        """Only if no other writer has moved the branch since `old` was read."""
+        try:
+            self.repository.run("update-ref", self._ref, new, old or "", env=trees.IDENTITY)
+        except GitError as fault:
+            return fault
+        return None
+
+
+def _attempts() -> Iterator[int]:
+    for attempt in range(_ATTEMPTS):
+        # Random, so that writers who collided once do not keep in step.
+        time.sleep(random.uniform(0, min(0.05 * attempt, 0.5)))
+        yield attempt
+
+
+def _folder(target: str, year: int, month: int) -> str:
+    return f"runs/{target}/{year:04}/{month:02}/"
+
+
+def _message(result: Result) -> str:
+    commit = (result.commit or "no commit")[:12] + ("+dirty" if result.dirty else "")
+    notes = [result.mode, *["emulated"] * result.emulated, *["incomplete"] * (not result.complete)]
+    return f"{result.task} {result.target} at {commit} ({', '.join(notes)})\n\nRun: {result.id}"

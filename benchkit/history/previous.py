@@ -1,0 +1,28 @@
+"""The last recorded value of each of a run's series."""
+
+from collections.abc import Collection
+
+from benchkit.history.branch import DataBranch
+from benchkit.history.series import precedes
+from benchkit.result import Result
+
+_MONTHS, _RUNS = 3, 20
+
+
+def previous_values(
+    branch: DataBranch, result: Result, metrics: Collection[str]
+) -> dict[str, float]:
+    found: dict[str, float] = {}
+    continued = [result.continues["device"]] if result.continues else []
+    for target in dict.fromkeys([result.target, *continued]):
+        for earlier in branch.recent(target, result.started_at, _MONTHS, _RUNS):
+            for name in metrics:
+                if (
+                    name not in found
+                    and earlier.id != result.id
+                    and precedes(earlier, result, name)
+                ):
+                    found[name] = earlier.metrics[name].value
+            if len(found) == len(metrics):
+                return found
+    return found

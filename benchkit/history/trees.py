@@ -1,0 +1,68 @@
+"""Makes commits without an index or a working tree, reading only the folders that change."""
+
+import os
+from collections.abc import Mapping
+
+from benchkit.git import Repository
+
+# Fixed, because git would otherwise make up an address from this machine's host name.
+IDENTITY = {
+    f"GIT_{role}_{field}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for field, value in (("NAME", "benchkit"), ("EMAIL", "benchkit@benchkit.invalid"))
+}
+
+# By path: "MODE TYPE HASH" as ls-tree writes it, or None to remove the file.
+Changes = Mapping[str, str | None]
+
+
+def entries(repository: Repository, *selection: str) -> dict[str, str]:
+    listing = os.fsdecode(repository.run("ls-tree", "--full-tree", "-z", *selection))
+    lines = (line.partition("\t") for line in listing.split("\0") if line)
+    return {path: entry for entry, _, path in lines}
+
+
+def file_entry(repository: Repository, content: bytes) -> str:
+    return "100644 blob " + repository.text("hash-object", "-w", "--stdin", stdin=content)
+
+
+def commit_changes(
+    repository: Repository, parent: str | None, changes: Changes, message: str
+) -> str:
+    """Returns `parent` itself if the changes change nothing."""
+    tree = _edit(repository, parent, changes)
+    if parent and tree == repository.text("rev-parse", f"{parent}^{{tree}}"):
+        return parent
+    parents = ("-p", parent) if parent else ()
+    text = os.fsencode(message + "\n")
+    return repository.text("commit-tree", "--no-gpg-sign", *parents, tree, stdin=text, env=IDENTITY)
+
+
+def changes_of(repository: Repository, commit: str) -> Changes:
+    raw = repository.run(
+        "diff-tree", "-r", "-z", "--root", "--no-commit-id", "--no-renames", commit
+    )
+    words = os.fsdecode(raw).split("\0")
+    changes: dict[str, str | None] = {}
+    for summary, path in zip(words[::2], words[1::2], strict=False):
+        _, mode, _, digest, status = summary.split()
+        kind = "commit" if mode == "160000" else "blob"
+        changes[path] = None if status == "D" else f"{mode} {kind} {digest}"
+    return changes
+
+
+def _edit(repository: Repository, tree: str | None, changes: Changes) -> str:
+    listing: dict[str, str | None] = {**entries(repository, tree)} if tree else {}
+    folders: dict[str, dict[str, str | None]] = {}
+    for path, entry in changes.items():
+        name, _, rest = path.partition("/")
+        if rest:
+            folders.setdefault(name, {})[rest] = entry
+        else:
+            listing[name] = entry
+    for name, inner in folders.items():
+        old = listing.get(name)
+        listing[name] = "040000 tree " + _edit(repository, old.split()[2] if old else None, inner)
+    text = "".join(f"{entry}\t{name}\0" for name, entry in listing.items() if entry)
+    # --missing, so that a partial clone need not download the files that it only lists.
+    return repository.text("mktree", "-z", "--missing", stdin=os.fsencode(text))

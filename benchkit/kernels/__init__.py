@@ -1,0 +1,1 @@
+"""numba kernels over one small portable SIMD vocabulary."""

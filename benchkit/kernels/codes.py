@@ -1,0 +1,28 @@
+"""The numbers by which programs name kernels. Free of numba, so that lowering can import it."""
+
+from enum import IntEnum
+
+
+class Kernel(IntEnum):
+    GEMM = 1
+    ELEMENTWISE = 2
+    COPY = 3
+    GATHER = 4
+    SOFTMAX = 5
+    ROW_SUM = 6
+    INT_TO_FLOAT = 7
+
+
+class Function(IntEnum):
+    """What the elementwise kernel applies. From SQRT on, the second operand is unused."""
+
+    ADD = 1
+    SUB = 2
+    MUL = 3
+    DIV = 4
+    SQRT = 5
+    RELU = 6
+    EXP = 7
+    ERF = 8
+    TANH = 9
+    SIGMOID = 10

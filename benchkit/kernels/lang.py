@@ -1,0 +1,138 @@
+"""How kernels are declared, and their raw memory: pointers, stack buffers and constants.
+
+Kernels take pointers rather than arrays, so they need no allocator, reference counts or
+negative-index checks, and link into a binary that has no Python in it.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar, cast
+
+from llvmlite import ir
+from numba import extending, types
+from numba.core import cgutils, imputils
+from numba.core.typing import templates
+
+from benchkit.kernels.families import Family
+
+Pointer: TypeAlias = Any
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """Make a function callable from other kernels."""
+    return cast(Function, extending.register_jitable(forceinline=False, **_OPTIONS)(function))
+
+
+def inlined(function: Function) -> Function:
+    """A kernel that is always inlined, so that constant arguments unroll its loops."""
+    return cast(Function, extending.register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+def primitive(define: Callable[..., Any]) -> Callable[..., Any]:
+    """An operation written as LLVM IR: `define` maps argument types to (signature, emitter)."""
+    return cast(Callable[..., Any], extending.intrinsic(prefer_literal=True)(define))
+
+
+class FamilyType(types.Dummy):  # type: ignore[misc]
+    """A family as a type: it costs nothing to pass, and each field reads as a literal."""
+
+    def __init__(self, family: Family) -> None:
+        self.family = family
+        super().__init__(f"{family.name}_{family.arch}")
+
+    @property
+    def key(self) -> Family:
+        return self.family
+
+
+extending.register_model(FamilyType)(extending.models.OpaqueModel)
+extending.typeof_impl.register(Family)(lambda family, _: FamilyType(family))
+imputils.lower_constant(FamilyType)(lambda context, *_: context.get_dummy_value())
+
+
+class _FamilyFields(templates.AttributeTemplate):  # type: ignore[misc]
+    key = FamilyType
+
+    def generic_resolve(self, owner: FamilyType, field: str) -> Any:
+        return types.literal(int(getattr(owner.family, field)))
+
+
+def _family_field(context: Any, builder: Any, owner: FamilyType, value: Any, field: str) -> Any:
+    return context.get_constant(types.int64, int(getattr(owner.family, field)))
+
+
+extending.infer_getattr(_FamilyFields)
+extending.lower_getattr_generic(FamilyType)(_family_field)
+
+
+def stack_slots(context: Any, builder: Any, element: Any, count: int) -> Any:
+    with builder.goto_entry_block():
+        slots = builder.alloca(ir.ArrayType(context.get_data_type(element), count))
+        slots.align = 64
+    return builder.bitcast(slots, context.get_value_type(types.CPointer(element)))
+
+
+@primitive
+def stack(_: Any, dtype: Any, rows: Any, columns: Any) -> Any:
+    """`stack(np.float32, rows, columns)`: an uninitialised buffer. Both sizes are constants."""
+    if not (isinstance(rows, types.IntegerLiteral) and isinstance(columns, types.IntegerLiteral)):
+        return None
+    element, count = dtype.instance_type, rows.literal_value * columns.literal_value
+
+    def emit(context: Any, builder: Any, *_: Any) -> Any:
+        return stack_slots(context, builder, element, count)
+
+    return types.CPointer(element)(dtype, rows, columns), emit
+
+
+@primitive
+def at(_: Any, pointer: Any, offset: Any) -> Any:
+    """The pointer `offset` elements further on."""
+    return pointer(pointer, types.int64), lambda _c, builder, _s, a: builder.gep(a[0], [a[1]])
+
+
+@primitive
+def view(_: Any, pointer: Any, dtype: Any) -> Any:
+    """The same address, as a pointer to `dtype`."""
+    result = types.CPointer(dtype.instance_type)
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(result))
+
+    return result(pointer, dtype), emit
+
+
+@primitive
+def null(_: Any, dtype: Any) -> Any:
+    result = types.CPointer(dtype.instance_type)
+    return result(dtype), lambda context, *_: context.get_constant_null(result)
+
+
+@primitive
+def is_null(_: Any, pointer: Any) -> Any:
+    return types.boolean(pointer), lambda _c, builder, _s, a: cgutils.is_null(builder, a[0])
+
+
+@primitive
+def text(_: Any, literal: Any) -> Any:
+    """A string literal as a pointer to NUL-terminated bytes."""
+    if not isinstance(literal, types.StringLiteral):
+        return None
+
+    def emit(context: Any, builder: Any, *_: Any) -> Any:
+        return context.insert_const_string(builder.module, literal.literal_value)
+
+    return types.CPointer(types.uint8)(literal), emit
+
+
+@primitive
+def never_inline(_: Any) -> Any:
+    """Keep the calling kernel a function of its own, with all the registers to itself."""
+
+    def emit(context: Any, builder: Any, *_: Any) -> Any:
+        builder.function.attributes.add("noinline")
+        return context.get_dummy_value()
+
+    return types.none(), emit

@@ -1,0 +1,269 @@
+"""The portable SIMD vocabulary: vectors of `cpu.lanes` floats.
+
+Each word is one generic LLVM vector operation, which the back end maps to AVX, NEON or RVV, or
+to scalar code where `lanes` is 1. Vectors also take `+ - * /`, with each other and with numbers.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import extending, types
+from numba.core import cgutils
+
+from benchkit.kernels.families import Family
+from benchkit.kernels.lang import Pointer, inlined, primitive, stack_slots
+
+Vector: TypeAlias = Any
+
+_I32 = ir.IntType(32)
+_NUMBERS = (types.float32, types.float64, types.int64)
+
+
+class VectorType(types.Type):  # type: ignore[misc]
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        self.llvm = ir.VectorType(ir.FloatType(), lanes)
+        super().__init__(f"f32x{lanes}")
+
+
+class _VectorModel(extending.models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: VectorType) -> None:
+        super().__init__(manager, vector, vector.llvm)
+
+
+extending.register_model(VectorType)(_VectorModel)
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(builder.module, signature, name)
+    return builder.call(function, arguments, **options)
+
+
+def _repeat(builder: Any, scalar: Any, lanes: int) -> Any:
+    empty = ir.Constant(ir.VectorType(scalar.type, lanes), ir.Undefined)
+    first = builder.insert_element(empty, scalar, _I32(0))
+    return builder.shuffle_vector(first, empty, ir.VectorType(_I32, lanes)([0] * lanes))
+
+
+def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
+    index = ir.VectorType(_I32, lanes)(list(range(lanes)))
+    return builder.icmp_signed("<", index, _repeat(builder, builder.trunc(count, _I32), lanes))
+
+
+def _lanewise(operands: tuple[Any, ...], operation: Callable[..., Any]) -> Any:
+    """Type and emit `operation(builder, *vectors)`, where numbers stand for every lane."""
+    vector = next((each for each in operands if isinstance(each, VectorType)), None)
+    if vector is None or not all(each == vector or each in _NUMBERS for each in _plain(operands)):
+        return None
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vectors = [
+            value
+            if kind == vector
+            else _repeat(builder, context.cast(builder, value, kind, types.float32), vector.lanes)
+            for kind, value in zip(signature.args, arguments, strict=True)
+        ]
+        return operation(builder, *vectors)
+
+    return vector(*_plain(operands)), emit
+
+
+def _plain(kinds: tuple[Any, ...]) -> list[Any]:
+    return [types.unliteral(kind) for kind in kinds]
+
+
+def _builtin(name: str) -> Callable[..., Any]:
+    return lambda b, *v: _call(b, f"llvm.{name}.v{v[0].type.count}f32", v[0].type, *v)
+
+
+def _define_operator(instruction: str, *spellings: Any) -> None:
+    def define(x: Any, y: Any) -> Any:
+        return _lanewise((x, y), lambda builder, a, b: getattr(builder, instruction)(a, b))
+
+    def result_type(x: Any, y: Any) -> Any:
+        return definition[0] if (definition := define(x, y)) else None
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return define(*signature.args)[1](context, builder, signature, arguments)
+
+    for spelling in spellings:
+        extending.type_callable(spelling)(lambda _: result_type)
+        extending.lower_builtin(spelling, VectorType, types.Any)(emit)
+        extending.lower_builtin(spelling, types.Number, VectorType)(emit)
+
+
+_define_operator("fadd", operator.add, operator.iadd)
+_define_operator("fsub", operator.sub, operator.isub)
+_define_operator("fmul", operator.mul, operator.imul)
+_define_operator("fdiv", operator.truediv, operator.itruediv)
+
+
+@primitive
+def registers(_: Any, cpu: Any) -> Any:
+    """Room for the family's register tile. Index it only in loops that unroll fully."""
+    vector, count = VectorType(cpu.family.lanes), cpu.family.rows * cpu.family.vectors
+
+    def emit(context: Any, builder: Any, *_: Any) -> Any:
+        return stack_slots(context, builder, vector, count)
+
+    return types.CPointer(vector)(cpu), emit
+
+
+@primitive
+def splat(_: Any, cpu: Any, number: Any) -> Any:
+    """`number` in every lane."""
+    vector = VectorType(cpu.family.lanes)
+    return vector(cpu, types.float32), lambda _c, b, _s, a: _repeat(b, a[1], vector.lanes)
+
+
+@primitive
+def splat_lane(_: Any, vector: Any, lane: Any) -> Any:
+    """One lane of `vector` in every lane."""
+
+    def emit(_c: Any, builder: Any, _s: Any, arguments: Any) -> Any:
+        return _repeat(builder, builder.extract_element(*arguments), vector.lanes)
+
+    return vector(vector, types.int64), emit
+
+
+@primitive
+def load(_: Any, cpu: Any, pointer: Any, offset: Any) -> Any:
+    """The vector at `pointer[offset]`, which need not be aligned."""
+    vector = VectorType(cpu.family.lanes)
+
+    def emit(_c: Any, builder: Any, _s: Any, arguments: Any) -> Any:
+        address = builder.gep(arguments[1], [arguments[2]])
+        return builder.load(builder.bitcast(address, vector.llvm.as_pointer()), align=4)
+
+    return vector(cpu, pointer, types.int64), emit
+
+
+@primitive
+def store(_: Any, pointer: Any, offset: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, _s: Any, arguments: Any) -> Any:
+        address = builder.gep(arguments[0], [arguments[1]])
+        builder.store(arguments[2], builder.bitcast(address, vector.llvm.as_pointer()), align=4)
+        return context.get_dummy_value()
+
+    return types.none(pointer, types.int64, vector), emit
+
+
+@primitive
+def _load_masked(_: Any, pointer: Any, offset: Any, count: Any, rest: Any) -> Any:
+    def emit(_c: Any, builder: Any, _s: Any, arguments: Any) -> Any:
+        address = builder.gep(arguments[0], [arguments[1]])
+        mask = _first_lanes(builder, arguments[2], rest.lanes)
+        name = f"llvm.masked.load.v{rest.lanes}f32.p0"
+        return _call(builder, name, rest.llvm, address, _I32(4), mask, arguments[3])
+
+    return rest(pointer, types.int64, types.int64, rest), emit
+
+
+@primitive
+def _store_masked(_: Any, pointer: Any, offset: Any, count: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, _s: Any, arguments: Any) -> Any:
+        address = builder.gep(arguments[0], [arguments[1]])
+        mask = _first_lanes(builder, arguments[2], vector.lanes)
+        name = f"llvm.masked.store.v{vector.lanes}f32.p0"
+        _call(builder, name, ir.VoidType(), arguments[3], address, _I32(4), mask)
+        return context.get_dummy_value()
+
+    return types.none(pointer, types.int64, types.int64, vector), emit
+
+
+@inlined
+def load_upto(cpu: Family, pointer: Pointer, offset: int, end: int, rest: float) -> Vector:
+    """Like `load`, but reads nothing from `pointer[end]` on; those lanes hold `rest`."""
+    if offset + cpu.lanes <= end:
+        return load(cpu, pointer, offset)
+    return _load_masked(pointer, offset, end - offset, splat(cpu, rest))
+
+
+@inlined
+def store_upto(cpu: Family, pointer: Pointer, offset: int, end: int, vector: Vector) -> None:
+    """Like `store`, but writes nothing from `pointer[end]` on."""
+    if offset + cpu.lanes <= end:
+        store(pointer, offset, vector)
+    else:
+        _store_masked(pointer, offset, end - offset, vector)
+
+
+@primitive
+def prefetch(_: Any, pointer: Any, offset: Any) -> Any:
+    """Ask for a cache line. Any address is safe."""
+
+    def emit(context: Any, builder: Any, _s: Any, arguments: Any) -> Any:
+        address = builder.bitcast(builder.gep(arguments[0], [arguments[1]]), cgutils.voidptr_t)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+        return context.get_dummy_value()
+
+    return types.none(pointer, types.int64), emit
+
+
+@primitive
+def fma(_: Any, x: Any, y: Any, z: Any) -> Any:
+    """`x * y + z`, fused where the CPU does that well."""
+    return _lanewise((x, y, z), _builtin("fmuladd"))
+
+
+@primitive
+def sqrt(_: Any, x: Any) -> Any:
+    return _lanewise((x,), _builtin("sqrt"))
+
+
+@primitive
+def absolute(_: Any, x: Any) -> Any:
+    return _lanewise((x,), _builtin("fabs"))
+
+
+@primitive
+def copysign(_: Any, magnitude: Any, sign: Any) -> Any:
+    return _lanewise((magnitude, sign), _builtin("copysign"))
+
+
+@primitive
+def where_less(_: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
+    """`then` in the lanes where `x < y`; `otherwise` in the rest, and where either is NaN."""
+    return _lanewise(
+        (x, y, then, otherwise), lambda b, x, y, t, o: b.select(b.fcmp_ordered("<", x, y), t, o)
+    )
+
+
+@primitive
+def power_of_two(_: Any, exponent: Any) -> Any:
+    """`2 ** exponent`, for whole numbers from -126 to 127."""
+
+    def operation(builder: Any, value: Any) -> Any:
+        lanes = value.type.count
+        # Adding 2**23 leaves the biased exponent in the low bits, with no conversion to undo.
+        biased = builder.fadd(value, value.type([2.0**23 + 127] * lanes))
+        bits = builder.bitcast(biased, ir.VectorType(_I32, lanes))
+        return builder.bitcast(builder.shl(bits, bits.type([23] * lanes)), value.type)
+
+    return _lanewise((exponent,), operation)
+
+
+def _across(vector: Any, combine: Callable[..., Any]) -> Any:
+    def emit(_c: Any, builder: Any, _s: Any, arguments: Any) -> Any:
+        value, lanes = arguments[0], vector.lanes
+        half = lanes // 2
+        while half:
+            swap = ir.VectorType(_I32, lanes)([lane ^ half for lane in range(lanes)])
+            value = combine(builder, value, builder.shuffle_vector(value, value, swap))
+            half //= 2
+        return builder.extract_element(value, _I32(0))
+
+    return types.float32(vector), emit
+
+
+@primitive
+def sum_lanes(_: Any, vector: Any) -> Any:
+    return _across(vector, lambda builder, x, y: builder.fadd(x, y))
+
+
+@primitive
+def max_lanes(_: Any, vector: Any) -> Any:
+    return _across(vector, lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), y, x))

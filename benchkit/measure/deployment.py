@@ -1,0 +1,103 @@
+"""Puts a bundle on a board, and gives the command that starts its runner there."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from benchkit import cache, console
+from benchkit.boards.access import Access
+from benchkit.boards.board import Board, Completed
+from benchkit.build import wheels
+from benchkit.build.bundle import Bundle
+from benchkit.cache import Blob
+from benchkit.errors import BenchkitError, last_line
+from benchkit.measure.failures import lacking
+from benchkit.runner.protocol import End, Transcript
+
+_PROBE_SECONDS = 60
+_JIT_SECONDS = 1800
+
+
+@dataclass(frozen=True)
+class Deployment:
+    board: Board
+    bundle: Bundle
+    command: tuple[str, ...]
+    uploaded_bytes: int
+    code_bytes: int
+    compile_seconds: float | None
+    compile_cached: bool
+    tools: Mapping[str, str] = field(default_factory=dict)
+
+
+def deploy(access: Access, board: Board, bundle: Bundle) -> Deployment:
+    if bundle.mode == "jit":
+        return _deploy_source(access, board, bundle)
+    runner, uploaded = bundle.runner, board.place(bundle.files)
+    tools = {}
+    if board.emulator:
+        said = board.run([board.emulator[0], "--version"], _PROBE_SECONDS).stdout
+        tools["emulator"] = said.partition("\n")[0].strip()
+    command = (*board.emulator, board.locate(runner.file))
+    return Deployment(
+        board,
+        bundle,
+        command,
+        uploaded,
+        runner.file.size,
+        runner.compile_seconds,
+        runner.cached,
+        tools,
+    )
+
+
+def _deploy_source(access: Access, board: Board, bundle: Bundle) -> Deployment:
+    target, source = access.target, bundle.runner.file
+    needed: list[Blob] = []
+    python: tuple[str, ...] = (sys.executable, board.locate(source), "-")
+    if access.is_remote:
+        needed = wheels.wheels_for(_interpreter(board, target.python), bundle.tools)
+        site = board.path(f"python/{cache.key_of([wheel.sha256 for wheel in needed])[:16]}")
+        # -I and -S keep the board's own packages out of it.
+        python = (target.python, "-I", "-S", board.locate(source), site)
+    uploaded = board.place([*bundle.files, *needed])
+
+    def attempt(*arguments: str) -> Completed:
+        done = board.run([*python, *arguments], _JIT_SECONDS)
+        if done.status != 0 and board.repair([source, *needed]):
+            done = board.run([*python, *arguments], _JIT_SECONDS)
+        if done.status == End.UNSUPPORTED_CPU:
+            raise BenchkitError(lacking(Transcript.parse(done.stdout)))
+        if done.status != 0:
+            said = done.stderr.strip()[-4000:] or "it did not finish in time"
+            raise BenchkitError(f"jit mode failed to {arguments[0]}:\n{said}\n{wheels.USE_AOT}")
+        return done
+
+    if needed:
+        attempt("unpack", *map(board.locate, needed))
+    console.progress("compiling the kernels on the board, unless it has them cached")
+    recipe = target.recipe
+    said = Transcript.parse(
+        attempt("compile", board.path("jit"), recipe.platform.arch, *recipe.kernels).stdout
+    )
+    return Deployment(
+        board=board,
+        bundle=bundle,
+        command=(*python, "run", str(said.text("code")), str(said.text("kernels"))),
+        uploaded_bytes=uploaded,
+        code_bytes=said.number("code_bytes") or 0,
+        compile_seconds=(said.number("compile_ns") or 0) / 1e9,
+        compile_cached=bool(said.number("cached")),
+        tools={"board_python": str(said.text("python"))},
+    )
+
+
+def _interpreter(board: Board, python: str) -> wheels.Interpreter:
+    done = board.run([python, "-c", wheels.PROBE], _PROBE_SECONDS)
+    fields = last_line(done.stdout).split("|")
+    if done.status != 0 or len(fields) != 6:
+        raise BenchkitError(
+            f"jit mode cannot work on this board: {python!r} does not run there "
+            f"({last_line(done.stderr)}). Set `python` in the target file. {wheels.USE_AOT}"
+        )
+    return wheels.Interpreter(*fields)

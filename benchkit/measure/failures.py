@@ -1,0 +1,62 @@
+"""Says why a runner gave no time, and what to do about it."""
+
+import struct
+
+from benchkit import console
+from benchkit.boards.board import NOT_EXECUTABLE, Completed
+from benchkit.errors import last_line
+from benchkit.runner import protocol
+from benchkit.runner.protocol import End, Transcript
+
+_SIGILL, _SIGKILL, _SIGALRM = 4, 9, 14
+_SIGNALS = {_SIGILL: "SIGILL", 6: "SIGABRT", 8: "SIGFPE", 11: "SIGSEGV", 15: "SIGTERM"}
+_REBUILD = "Delete benchkit's cache folder, and run this again."
+_FIXED: dict[int, str] = {
+    End.BAD_ARGUMENTS: f"the runner refused its arguments. {_REBUILD}",
+    End.BAD_PROGRAM: f"the runner refused its program. {_REBUILD}",
+    End.BAD_WEIGHTS: f"the runner could not read its weights. {_REBUILD}",
+    End.NO_DEVICE: "the program needs device memory, and this runner has only the CPU.",
+    End.CANNOT_PIN: "the runner could not be pinned to its core. Set `core` for the target.",
+    End.KERNEL_RAISED: "a kernel raised an exception.",
+    128 + _SIGKILL: "killed (SIGKILL), most likely for lack of memory. Use a smaller workload.",
+}
+
+
+def lacking(said: Transcript) -> str:
+    return (
+        f"this CPU lacks {', '.join(said.texts('cpu_lacks'))}, which the target needs. "
+        "Choose the target that fits the board, or correct its `cpu`, `kernels` and `requires`."
+    )
+
+
+def explain(done: Completed, said: Transcript, timeout: int) -> str:
+    status, version = done.status, said.number("protocol")
+    if status is None or status == 128 + _SIGALRM:
+        return (
+            f"timed out after {timeout} s. Raise `bench_timeout` for the target if it needs more."
+        )
+    if said.texts("cpu_lacks"):
+        return lacking(said)
+    if version not in (None, protocol.VERSION):
+        return f"the runner speaks protocol {version}, not {protocol.VERSION}. Upgrade benchkit."
+    if said.number("end") == End.WRONG_OUTPUT:
+        got, expected = (_float(said.number(key) or 0) for key in ("got_bits", "expected_bits"))
+        place = f"element {said.number('wrong_element')} of output {said.number('wrong_output')}"
+        return f"wrong output: {place} is {got:.7g}, and the reference has {expected:.7g}."
+    if said.number("end") == End.NO_MEMORY:
+        needed = console.amount(said.number("memory_bytes") or 0)
+        return f"the board cannot give it {needed} of memory. Use a smaller workload."
+    if status in _FIXED and (version is not None or status > 128):
+        return _FIXED[status]
+    if status == NOT_EXECUTABLE:
+        return (
+            f"the board will not execute the runner ({last_line(done.stderr)}). If its folder is "
+            "mounted noexec, set another `folder` for the target."
+        )
+    if status > 128:
+        return f"crashed with {_SIGNALS.get(status - 128, f'signal {status - 128}')}."
+    return f"the runner ended with status {status} and no time ({last_line(done.stderr)})."
+
+
+def _float(bits: int) -> float:
+    return float(struct.unpack("<f", struct.pack("<I", bits & 0xFFFFFFFF))[0])

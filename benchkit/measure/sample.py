@@ -1,0 +1,87 @@
+"""One sample: a fresh runner process on the board, and what it reported."""
+
+import statistics
+from dataclasses import dataclass
+
+from benchkit import console
+from benchkit.build.bundle import BuiltBench
+from benchkit.measure.deployment import Deployment
+from benchkit.measure.failures import explain
+from benchkit.result import Problem
+from benchkit.runner import protocol
+from benchkit.runner.protocol import End, Transcript
+
+# The runner ends itself this long after the host's own deadline, in case the link has died.
+_GRACE_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Budget:
+    warm_up_seconds: float
+    measure_seconds: float
+    least_batches: int
+    timeout_seconds: int
+
+
+NATIVE = Budget(0.1, 0.5, 3, 600)
+EMULATED = Budget(0.0, 0.02, 1, 3600)
+
+
+@dataclass(frozen=True)
+class Sample:
+    batches: tuple[float, ...]  # seconds for one evaluation, in each timed batch
+    ready_seconds: float
+    arena_bytes: int
+    resident_bytes: int | None
+    kernels: str
+    core: int | None
+
+    @property
+    def seconds(self) -> float:
+        return statistics.median(self.batches)
+
+
+def take_sample(
+    deployment: Deployment, bench: BuiltBench, core: int | None, budget: Budget
+) -> Sample | Problem:
+    outcome = _attempt(deployment, bench, core, budget)
+    # An SD card that lost a file's content must not pass for a broken kernel.
+    files = [deployment.bundle.runner.file, bench.program, bench.weights]
+    if isinstance(outcome, Problem) and deployment.board.repair(files):
+        console.warn(f"a file of {bench.name} was damaged on the board, and has been replaced")
+        outcome = _attempt(deployment, bench, core, budget)
+    return outcome
+
+
+def _attempt(
+    deployment: Deployment, bench: BuiltBench, core: int | None, budget: Budget
+) -> Sample | Problem:
+    board = deployment.board
+    numbers = (
+        -1 if core is None else core,
+        round(budget.warm_up_seconds * 1e9),
+        round(budget.measure_seconds * 1e9),
+        budget.least_batches,
+        budget.timeout_seconds + _GRACE_SECONDS,
+    )
+    files = board.locate(bench.program), board.locate(bench.weights)
+    done = board.run([*deployment.command, *files, *map(str, numbers)], budget.timeout_seconds)
+    said = Transcript.parse(done.stdout)
+    loops, batches, end = said.number("loops"), said.numbers("batch_ns"), said.number("end")
+    understood = said.number("protocol") == protocol.VERSION
+    if not (done.status == end == End.OK and understood and loops and batches):
+        reason = explain(done, said, budget.timeout_seconds)
+        return Problem(str(bench.name), reason, understood and end == End.WRONG_OUTPUT)
+
+    def known(key: str) -> int | None:
+        number = said.number(key)
+        return None if number is None or number < 0 else number
+
+    return Sample(
+        batches=tuple(batch / loops / 1e9 for batch in batches),
+        ready_seconds=(known("ready_ns") or 0) / 1e9,
+        arena_bytes=known("arena_bytes") or 0,
+        resident_bytes=known("resident_bytes"),
+        kernels=said.text("kernels") or "",
+        core=known("core"),
+    )

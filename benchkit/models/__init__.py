@@ -1,0 +1,1 @@
+"""Workloads, lowered on the host to programs."""

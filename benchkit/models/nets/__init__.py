@@ -1,0 +1,1 @@
+"""ONNX nets: reading, reference outputs and lowering."""

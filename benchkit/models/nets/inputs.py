@@ -1,0 +1,69 @@
+"""Makes a net's inputs from its declared shapes and the manifest."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import onnx
+
+from benchkit.config.manifest import Net
+from benchkit.errors import InputError, suggest
+from benchkit.models import seeded
+from benchkit.models.nets.graph import Graph, ModelError
+from benchkit.models.tensor import F32, I64, Array, Shape
+
+_DTYPES = {onnx.TensorProto.FLOAT: F32, onnx.TensorProto.INT64: I64}
+_MAX_ELEMENTS = 2**27
+
+
+def make_inputs(graph: Graph, bench: Net) -> dict[str, Array]:
+    declared = {each.name: _dimensions(each) for each in graph.inputs}
+    symbols = {dim for dims in declared.values() for dim in dims if isinstance(dim, str)}
+    for key, given, valid in (
+        ("dims", bench.dims, symbols),
+        ("inputs", bench.inputs, set(declared)),
+    ):
+        for name in given:
+            if name not in valid:
+                raise InputError(f"{key}: the model has no {name!r}. {suggest(name, valid)}")
+    if missing := sorted(symbols - set(bench.dims)):
+        wanted = ", ".join(f'"{name}" = 1' for name in missing)
+        raise InputError(f"dims: the model's inputs need sizes. Add dims = {{ {wanted} }}.")
+    return {
+        each.name: _values(graph, each, _shape(declared[each.name], bench.dims), bench)
+        for each in graph.inputs
+    }
+
+
+def _dimensions(value: onnx.ValueInfoProto) -> list[int | str]:
+    """A size, or a name to ask for it by: an unnamed axis is INPUT:AXIS."""
+    return [
+        dim.dim_value if dim.dim_value > 0 else dim.dim_param or f"{value.name}:{axis}"
+        for axis, dim in enumerate(value.type.tensor_type.shape.dim)
+    ]
+
+
+def _shape(dimensions: list[int | str], dims: Mapping[str, int]) -> Shape:
+    shape = tuple(dims[each] if isinstance(each, str) else each for each in dimensions)
+    if math.prod(shape) > _MAX_ELEMENTS:
+        raise InputError(f"dims: an input of {list(shape)} is past the limit of 2^27 elements.")
+    return shape
+
+
+def _values(graph: Graph, value: onnx.ValueInfoProto, shape: Shape, bench: Net) -> Array:
+    dtype = _DTYPES.get(value.type.tensor_type.elem_type)
+    if dtype is None:
+        raise ModelError(f"input {value.name!r} is neither float32 nor int64. Export it as one.")
+    if value.name in bench.inputs:
+        return np.full(shape, bench.inputs[value.name], dtype)
+    if dtype == F32:
+        return seeded.floats(value.name, shape)
+    # Integers that pick rows of a table are token ids. Others are taken for masks: all on.
+    tables = [
+        graph.constants[node.inputs[0]].shape[node.attributes.get("axis", 0)]
+        for node in graph.nodes
+        if node.op == "Gather"
+        and node.inputs[1] == value.name
+        and node.inputs[0] in graph.constants
+    ]
+    return seeded.indices(value.name, shape, min(tables)) if tables else np.ones(shape, dtype)

@@ -1,0 +1,156 @@
+"""Collects kernel calls, and writes them out in the layout that the runner reads."""
+
+import math
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from benchkit.errors import BenchkitError
+from benchkit.kernels.codes import Kernel
+from benchkit.kernels.families import PANEL_WIDTH
+from benchkit.models import arena
+from benchkit.models.tensor import F32, Array, Buffer, Shape, Tensor, dense_strides
+from benchkit.runner import layout
+from benchkit.runner.layout import Space
+
+MAX_CALLS = 200_000
+# A 32-bit process cannot map 2 GiB in one piece. The other limit keeps the host's memory safe.
+MAX_BYTES = {32: 2**31 - 2**20, 64: 2**34}
+
+
+class TooLargeError(BenchkitError):
+    pass
+
+
+@dataclass(frozen=True)
+class Program:
+    code: bytes
+    weights: list[memoryview]
+    flops: int
+
+
+@dataclass(frozen=True)
+class _Call:
+    kernel: Kernel
+    operands: Sequence[Tensor | None]
+    integers: Sequence[int]
+
+
+@dataclass(frozen=True)
+class _Port:
+    tensor: Tensor
+    values: Array
+    tolerance: float = 0.0
+    floor: float = 0.0
+
+
+class ProgramBuilder:
+    def __init__(self, arch: str, bits: int) -> None:
+        self.panel = PANEL_WIDTH[arch]
+        self.flops = 0
+        self._bits = bits
+        self._calls: list[_Call] = []
+        self._inputs: list[_Port] = []
+        self._outputs: list[_Port] = []
+
+    def empty(self, shape: Shape, dtype: np.dtype[Any] = F32, space: Space = Space.HOST) -> Tensor:
+        buffer = Buffer(math.prod(shape) * dtype.itemsize, space)
+        self._check_size(buffer.size)
+        return Tensor(buffer, dtype, shape, dense_strides(shape))
+
+    def constant(self, values: Array) -> Tensor:
+        tensor = self.empty(values.shape, values.dtype)
+        tensor.buffer.constant = np.ascontiguousarray(values)
+        return tensor
+
+    def input(self, values: Array) -> Tensor:
+        tensor = self.empty(values.shape, values.dtype)
+        tensor.buffer.lasting = True
+        self._inputs.append(_Port(tensor, values))
+        return tensor
+
+    def output(self, tensor: Tensor, expected: Array, tolerance: float, floor: float) -> None:
+        """`tensor` must be dense, and written by a call."""
+        if tensor.shape != expected.shape:
+            raise ValueError(f"an output has shape {tensor.shape}, its reference {expected.shape}")
+        tensor.buffer.lasting = True
+        self._outputs.append(_Port(tensor, expected.astype(F32), tolerance, floor))
+
+    def call(self, kernel: Kernel, operands: Sequence[Tensor | None], *integers: int) -> None:
+        """The first operand is the one that is written."""
+        if len(self._calls) >= MAX_CALLS:
+            raise TooLargeError(f"it takes more than {MAX_CALLS} kernel calls. Use smaller dims.")
+        self._calls.append(_Call(kernel, operands, integers))
+
+    def finish(self) -> Program:
+        lifetimes = self._lifetimes()
+        offsets, weights, weight_bytes = {}, [], 0
+        for buffer in lifetimes:
+            if buffer.constant is not None:
+                offsets[buffer] = weight_bytes
+                weights += _padded(buffer.constant)
+                weight_bytes += arena.aligned(buffer.size)
+        sizes = {Space.HOST: weight_bytes, Space.DEVICE: 0}
+        for space, start in sizes.items():
+            mine = {
+                b: span for b, span in lifetimes.items() if b.space == space and b not in offsets
+            }
+            placed, size = arena.plan(mine)
+            offsets.update((buffer, start + offset) for buffer, offset in placed.items())
+            sizes[space] += size
+        self._check_size(sizes[Space.HOST])
+
+        header = [layout.MAGIC, layout.VERSION, self.panel, weight_bytes, *sizes.values()]
+        header += [len(self._inputs), len(self._outputs), len(self._calls)]
+        return Program(b"".join(self._encode(header, offsets)), weights, self.flops)
+
+    def _check_size(self, size: int) -> None:
+        if size > (limit := MAX_BYTES[self._bits]):
+            raise TooLargeError(
+                f"it needs {size >> 20} MiB, and the limit on a {self._bits}-bit board is "
+                f"{limit >> 20} MiB. Use smaller dims or a smaller model."
+            )
+
+    def _lifetimes(self) -> dict[Buffer, tuple[int, int]]:
+        spans: dict[Buffer, tuple[int, int]] = {}
+        for index, call in enumerate(self._calls):
+            for tensor in filter(None, call.operands):
+                spans[tensor.buffer] = spans.get(tensor.buffer, (index, index))[0], index
+        for port in (*self._inputs, *self._outputs):
+            spans[port.tensor.buffer] = 0, len(self._calls)
+        return spans
+
+    def _encode(
+        self, header: list[int], offsets: dict[Buffer, int]
+    ) -> Iterator[bytes | memoryview]:
+        def address(tensor: Tensor | None) -> list[int]:
+            if tensor is None:
+                return [Space.NONE, 0, 0]
+            skip = tensor.offset * tensor.dtype.itemsize
+            return [tensor.buffer.space, offsets[tensor.buffer] + skip, tensor.buffer.size - skip]
+
+        calls: list[int] = []
+        for call in self._calls:
+            calls += [call.kernel, len(call.operands), len(call.integers)]
+            calls += [word for tensor in call.operands for word in address(tensor)]
+            calls += call.integers
+        ports = (*self._inputs, *self._outputs)
+        end_of_calls = (len(header) + len(ports) * layout.PORT_WORDS + len(calls)) * layout.WORD
+        data = arena.aligned(end_of_calls)
+
+        yield struct.pack(f"<{len(header)}q", *header)
+        for port in ports:
+            place = *address(port.tensor)[:2], port.values.nbytes
+            yield struct.pack("<4q2d", *place, data, port.tolerance, port.floor)
+            data += arena.aligned(port.values.nbytes)
+        yield struct.pack(f"<{len(calls)}q", *calls) + bytes(-end_of_calls % layout.ALIGNMENT)
+        for port in ports:
+            yield from _padded(port.values)
+
+
+def _padded(values: Array) -> list[memoryview]:
+    content = np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
+    return [content, memoryview(bytes(-values.nbytes % layout.ALIGNMENT))]

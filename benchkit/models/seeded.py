@@ -1,0 +1,30 @@
+"""Seeded inputs. NumPy's generators may change between versions, which would split a series."""
+
+import hashlib
+import math
+
+import numpy as np
+
+from benchkit.models.tensor import F32, I64, Array, Shape
+
+
+def _bits(label: str, shape: Shape) -> Array:
+    """SplitMix64 (Steele, Lea and Flood, 2014), seeded by a label; the top 24 bits of each."""
+    seed = int.from_bytes(hashlib.sha256(label.encode()).digest()[:8], "little")
+    z = np.arange(1, math.prod(shape) + 1, dtype=np.uint64)
+    z *= np.uint64(0x9E3779B97F4A7C15)
+    z += np.uint64(seed)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        z ^= z >> np.uint64(shift)
+        z *= np.uint64(factor)
+    return z >> np.uint64(40)
+
+
+def floats(label: str, shape: Shape) -> Array:
+    """Uniform in [-0.5, 0.5)."""
+    return (_bits(label, shape).astype(F32) / 2**24 - 0.5).reshape(shape)
+
+
+def indices(label: str, shape: Shape, limit: int) -> Array:
+    """Uniform in [0, limit)."""
+    return (_bits(label, shape).astype(I64) * limit >> 24).reshape(shape)

@@ -1,0 +1,84 @@
+"""Buffers, and strided views of them. Reshaping and transposing a view moves no data."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from benchkit.runner.layout import Space
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+F32, I64 = np.dtype("<f4"), np.dtype("<i8")
+
+
+@dataclass(eq=False)
+class Buffer:
+    size: int
+    space: Space = Space.HOST
+    constant: Array | None = field(default=None, repr=False)  # its values, if it is a weight
+    lasting: bool = False  # an input or an output, which nothing else may overlap
+
+
+def dense_strides(shape: Shape) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+@dataclass(frozen=True)
+class Tensor:
+    buffer: Buffer
+    dtype: np.dtype[Any]
+    shape: Shape
+    strides: Shape  # in elements, like the offset
+    offset: int = 0
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_dense(self) -> bool:
+        pairs = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
+        return all(length == 1 or stride == dense for length, stride, dense in pairs)
+
+    def transposed(self, order: Sequence[int]) -> "Tensor":
+        if sorted(order) != list(range(self.ndim)):
+            raise ValueError(f"{list(order)} is not an order of {self.ndim} axes")
+        shape = tuple(self.shape[axis] for axis in order)
+        return replace(self, shape=shape, strides=tuple(self.strides[axis] for axis in order))
+
+    def broadcast(self, shape: Shape) -> "Tensor":
+        own = zip(self.shape, self.strides, strict=True)
+        strides = (0,) * (len(shape) - self.ndim) + tuple(0 if n == 1 else s for n, s in own)
+        return replace(self, shape=shape, strides=strides)
+
+    def sliced(self, axis: int, part: slice) -> "Tensor":
+        taken = range(self.shape[axis])[part]
+        shape, strides = list(self.shape), list(self.strides)
+        offset = self.offset + (taken.start * strides[axis] if taken else 0)
+        shape[axis], strides[axis] = len(taken), strides[axis] * taken.step
+        return replace(self, shape=tuple(shape), strides=tuple(strides), offset=offset)
+
+    def reshaped(self, shape: Shape) -> "Tensor | None":
+        """None if the new shape needs a copy."""
+        if math.prod(shape) != self.size:
+            raise ValueError(f"cannot reshape {list(self.shape)} to {list(shape)}")
+        if self.is_dense:
+            return replace(self, shape=shape, strides=dense_strides(shape))
+        if [n for n in shape if n != 1] != [n for n in self.shape if n != 1]:
+            return None
+        kept = (stride for n, stride in zip(self.shape, self.strides, strict=True) if n != 1)
+        return replace(self, shape=shape, strides=tuple(0 if n == 1 else next(kept) for n in shape))
+
+    def as_words(self) -> "Tensor":
+        """The same bytes as 4-byte elements, with one more axis."""
+        words = self.dtype.itemsize // 4
+        strides = (*(stride * words for stride in self.strides), 1)
+        return Tensor(self.buffer, F32, (*self.shape, words), strides, self.offset * words)

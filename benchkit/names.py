@@ -1,0 +1,24 @@
+"""How benches and their metrics are named."""
+
+import re
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class BenchName:
+    kind: str
+    name: str
+    variant: str
+
+    def __post_init__(self) -> None:
+        for part, value in list(vars(self).items()):
+            object.__setattr__(self, part, re.sub(r"[^A-Za-z0-9_]", "_", value))
+
+    def __str__(self) -> str:
+        return f"{self.kind}.{self.name}.{self.variant}"
+
+    def metric(self, reading: str) -> str:
+        return f"{self.kind}.{self.name}.{reading}.{self.variant}"
+
+    def matches(self, pattern: re.Pattern[str]) -> bool:
+        return any(pattern.search(each) for each in (str(self), self.metric("evaltime")))

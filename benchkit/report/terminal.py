@@ -1,0 +1,110 @@
+"""Tables for the terminal."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import TextIO
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from benchkit.console import amount, plain
+from benchkit.measure.metrics import BINARY_SIZE, COMPILE_TIME, SUITE_TIME
+from benchkit.result import Metric, Result
+
+
+def duration(seconds: float) -> str:
+    for unit, scale in (("ns", 1e9), ("us", 1e6), ("ms", 1e3), ("s", 1.0)):
+        if (value := seconds * scale) < 999.5 or unit == "s":
+            break
+    return f"{value:.{2 if value < 9.995 else 1 if value < 99.95 else 0}f} {unit}"
+
+
+def print_table(
+    rows: Sequence[Mapping[str, str]], *, left: int, file: TextIO | None = None
+) -> None:
+    """The first `left` columns hold text, the rest figures. An empty column is left out."""
+    headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, heading in enumerate(headings):
+        table.add_column(heading, justify="left" if index < left else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*(plain(row[heading]) for heading in headings))
+    _console(file).print(table)
+
+
+def _console(file: TextIO | None) -> Console:
+    file = file or sys.stdout
+    # A log has no width, and a wrapped name cannot be searched for.
+    return Console(file=file, highlight=False, width=None if file.isatty() else 10_000)
+
+
+def timed_metrics(result: Result) -> list[str]:
+    return [name for name in result.metrics if name.split(".")[2:3] == ["evaltime"]]
+
+
+def print_result(result: Result, previous: Mapping[str, float], file: TextIO) -> None:
+    def say(text: str = "", style: str = "") -> None:
+        _console(file).print(plain(text, style), soft_wrap=True)
+
+    say()
+    say(_headline(result), "bold")
+    if result.emulated:
+        say(
+            "EMULATED: the outputs were checked, but these times are not the board's speed.",
+            "bold yellow",
+        )
+    if rows := [_row(result, name, previous.get(name)) for name in timed_metrics(result)]:
+        say()
+        print_table(rows, left=1, file=file)
+        say()
+        say(_footer(result.metrics), "dim")
+    for problem in result.skipped:
+        say(f"skipped {problem.name}: {problem.reason}", "yellow")
+    for problem in result.failed:
+        say(f"FAILED {problem.name}: {problem.reason}", "bold red")
+
+
+def _headline(result: Result) -> str:
+    board = result.board
+    cpu = f"{board['emulator']} on {board['cpu']}" if result.emulated else board["cpu"]
+    parts = [cpu, result.mode]
+    if "kernels" in board:
+        core = board["pinned_core"]
+        parts += [f"{board['kernels']} kernels", "not pinned" if core is None else f"core {core}"]
+    if result.commit:
+        parts.append(f"commit {result.commit[:10]}{' with changes' * result.dirty}")
+    return f"{result.target}: {', '.join(parts)}"
+
+
+def _row(result: Result, name: str, previous: float | None) -> dict[str, str]:
+    def beside(reading: str) -> Metric | None:
+        return result.metrics.get(name.replace(".evaltime.", f".{reading}."))
+
+    time, ready, resident = (
+        result.metrics[name],
+        beside("time_to_model_ready"),
+        beside("rsz_at_model_ready"),
+    )
+    flops, spread = time.labels.get("flops"), time.labels.get("spread")
+    real = not result.emulated
+    return {
+        "bench": name.replace(".evaltime.", "."),
+        "time" if real else "emulated time": duration(time.value),
+        "spread": "" if spread is None else f"±{spread:.1%}",
+        "GFLOP/s": f"{flops / time.value / 1e9:.1f}" if flops and real else "",
+        "last run": duration(previous) if previous and real else "",
+        "ready": duration(ready.value) if ready and real else "",
+        "memory": amount(resident.value) if resident and real else "",
+    }
+
+
+def _footer(metrics: Mapping[str, Metric]) -> str:
+    parts = [
+        f"suite {duration(metrics[SUITE_TIME].value)}",
+        f"code {amount(metrics[BINARY_SIZE].value)}",
+    ]
+    if compiled := metrics.get(COMPILE_TIME):
+        cached = " (cached)" if compiled.labels.get("cached") else ""
+        parts.append(f"compiled in {duration(compiled.value)}{cached}")
+    return ", ".join(parts)

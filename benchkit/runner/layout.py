@@ -1,0 +1,34 @@
+"""The layout of a program file, shared by the code that writes it and the runner.
+
+A program file is little-endian 64-bit words: a header, a table of inputs, a table of outputs,
+the calls, and then the input and expected values themselves. Each memory space is one
+allocation: the weights, which come in a file of their own, and then the arena.
+"""
+
+from enum import IntEnum
+
+MAGIC = int.from_bytes(b"bkprog\r\n", "little")
+VERSION = 1
+WORD = 8
+ALIGNMENT = 64
+
+
+class Space(IntEnum):
+    NONE = 0  # an absent operand, which the kernel sees as a null pointer
+    HOST = 1
+    DEVICE = 2
+
+
+# The header, by word.
+H_MAGIC, H_VERSION, H_PANEL, H_WEIGHT_BYTES, H_HOST_BYTES, H_DEVICE_BYTES = range(6)
+H_INPUTS, H_OUTPUTS, H_CALLS, HEADER_WORDS = range(6, 10)
+
+# An address: where a buffer is, and how many bytes from there belong to it.
+A_SPACE, A_OFFSET, A_BYTES, ADDRESS_WORDS = range(4)
+
+# An input or output: an address, where its values are in this file, and for an output two
+# doubles. It is right when |got - expected| <= tolerance * max(|expected|, floor) throughout.
+P_DATA, P_TOLERANCE, P_FLOOR, PORT_WORDS = range(ADDRESS_WORDS, ADDRESS_WORDS + 4)
+
+# A call: these words, then its addresses, then its integers.
+C_KERNEL, C_ADDRESSES, C_INTEGERS, CALL_WORDS = range(4)

@@ -1,0 +1,56 @@
+"""The line protocol between a runner and the host.
+
+A runner is started as `RUNNER PROGRAM WEIGHTS CORE WARM_UP_NS MEASURE_NS BATCHES DEADLINE_S`.
+It prints lines of `benchkit: KEY VALUE`, and exits with an `End`. Other lines are ignored.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+VERSION = 1
+PREFIX = "benchkit: "
+ARGUMENTS = 7
+
+
+class End(IntEnum):
+    OK = 0
+    WRONG_OUTPUT = 1
+    BAD_ARGUMENTS = 2
+    BAD_PROGRAM = 3
+    BAD_WEIGHTS = 4
+    NO_MEMORY = 5
+    NO_DEVICE = 6
+    CANNOT_PIN = 7
+    UNSUPPORTED_CPU = 8
+    KERNEL_RAISED = 9
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """The protocol lines of one process. A key may repeat."""
+
+    lines: tuple[tuple[str, str], ...]
+
+    @classmethod
+    def parse(cls, output: str) -> "Transcript":
+        # A line without its newline was cut off, and a cut number would still parse.
+        whole = output.split("\n")[:-1]
+        found = (line.partition(PREFIX)[2].strip().partition(" ") for line in whole)
+        return cls(tuple((key, value) for key, _, value in found if key))
+
+    def texts(self, key: str) -> list[str]:
+        return [value for name, value in self.lines if name == key]
+
+    def text(self, key: str) -> str | None:
+        return next(reversed(self.texts(key)), None)
+
+    def numbers(self, key: str) -> list[int]:
+        return [int(value) for value in self.texts(key) if _is_integer(value)]
+
+    def number(self, key: str) -> int | None:
+        return next(reversed(self.numbers(key)), None)
+
+
+def _is_integer(value: str) -> bool:
+    digits = value.removeprefix("-")
+    return digits.isascii() and digits.isdigit() and len(digits) <= 19

@@ -1,0 +1,116 @@
+/* Linux without a C library: the binary stays tiny, and zig has no libc to build first. */
+#include "shim.h"
+
+#include "linux_abi.h"
+
+enum { AT_FDCWD = -100, AT_HWCAP = 16, AT_HWCAP2 = 26, SIGILL = 4, SIGCHLD = 17, EINTR = 4 };
+enum { MASK_WORDS = 1024 / (8 * sizeof(long)), WORD_BITS = 8 * sizeof(long) };
+
+static unsigned long *auxiliary;
+static int probing;
+
+static void on_illegal_instruction(int signal) {
+    (void)signal;
+    if (!probing) say("cpu_lacks", "an instruction that the target's `cpu` has");
+    SYS(EXIT_GROUP, probing ? 0 : UNSUPPORTED_CPU);
+}
+
+__attribute__((used)) void enter(long *stack) {
+    char **argv = (char **)(stack + 1), **environment = argv + stack[0] + 1;
+    while (*environment) environment++;
+    auxiliary = (unsigned long *)(environment + 1);
+    /* x86-64 insists on SA_RESTORER, though this handler never returns. */
+    long action[5] = {(long)on_illegal_instruction, 0x04000000};
+    SYS(SIGACTION, SIGILL, action, 0, 8);
+    SYS(EXIT_GROUP, start((int)stack[0], argv));
+}
+
+uint64_t os_capabilities(int word) {
+    for (unsigned long *entry = auxiliary; entry[0]; entry += 2)
+        if (entry[0] == (word ? AT_HWCAP2 : AT_HWCAP)) return entry[1];
+    return 0;
+}
+
+int os_try(int (*probe)(void)) {
+    int status = 0;
+    long child = SYS(CLONE, SIGCHLD);
+    if (child == 0) {
+        probing = 1;
+        SYS(EXIT_GROUP, probe());
+    }
+    if (child > 0)
+        while (SYS(WAIT4, child, &status) == -EINTR) {}
+    return status & 0x7f ? 0 : status >> 8 & 0xff;
+}
+
+int64_t bk_clock(void) {
+#if defined(__arm__)
+    /* Kernels before 5.1 have only the 32-bit call, and some later ones only this one. */
+    int64_t wide[2];
+    if (SYS(CLOCK_GETTIME64, 1, wide) == 0) return wide[0] * 1000000000 + wide[1];
+#endif
+    long time[2];
+    SYS(CLOCK_GETTIME, 1, time);
+    return (int64_t)time[0] * 1000000000 + time[1];
+}
+
+char *bk_allocate(int64_t bytes) {
+    if (bytes < 0 || bytes > INTPTR_MAX - 1) return 0;
+    unsigned long address = SYS(MMAP, 0, bytes + 1, 3, 0x22, -1); /* private, anonymous */
+    return address > -4096UL ? 0 : (char *)address;
+}
+
+int64_t bk_file_size(const char *path) {
+    long file = SYS(OPENAT, AT_FDCWD, path);
+    if (file < 0) return -1;
+    long size = SYS(LSEEK, file, 0, 2);
+    SYS(CLOSE, file);
+    return size < 0 ? -1 : size;
+}
+
+static int64_t transfer(long call, long file, const char *bytes, int64_t count) {
+    int64_t done = 0;
+    while (done < count) {
+        long moved = SYS(call, file, bytes + done, count - done);
+        if (moved > 0) done += moved;
+        else if (moved != -EINTR) break;
+    }
+    return done;
+}
+
+int64_t bk_read_file(const char *path, char *bytes, int64_t count) {
+    long file = SYS(OPENAT, AT_FDCWD, path);
+    if (file < 0) return -1;
+    int64_t done = transfer(READ, file, bytes, count);
+    SYS(CLOSE, file);
+    return done;
+}
+
+int64_t bk_write(const char *bytes, int64_t count) { return transfer(WRITE, 1, bytes, count); }
+
+int64_t bk_pin(int64_t core) {
+    unsigned long wanted[MASK_WORDS] = {0}, granted[MASK_WORDS] = {0};
+    if (core >= MASK_WORDS * WORD_BITS) return 0;
+    wanted[core / WORD_BITS] = 1UL << core % WORD_BITS;
+    SYS(SET_AFFINITY, 0, sizeof wanted, wanted);
+    SYS(GET_AFFINITY, 0, sizeof granted, granted);
+    for (int word = 0; word < MASK_WORDS; word++)
+        if (granted[word] != wanted[word]) return 0;
+    return 1;
+}
+
+int64_t bk_resident(void) {
+    char status[4096] = {0};
+    bk_read_file("/proc/self/status", status, sizeof status - 1);
+    const char *digit = find_text(status, "VmRSS:");
+    if (!digit) return -1;
+    int64_t kilobytes = 0;
+    for (; *digit && *digit != '\n'; digit++)
+        if (*digit >= '0' && *digit <= '9') kilobytes = kilobytes * 10 + *digit - '0';
+    return kilobytes * 1024;
+}
+
+int64_t bk_set_deadline(int64_t seconds) {
+    long timer[4] = {0, 0, (long)seconds, 0};
+    return SYS(SETITIMER, 0, timer);
+}

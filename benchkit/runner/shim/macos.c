@@ -1,0 +1,65 @@
+/* macOS has no stable system calls, so this goes through libSystem. */
+#include "shim.h"
+
+#include <fcntl.h>
+#include <mach/mach.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/sysctl.h>
+#include <time.h>
+#include <unistd.h>
+
+int main(int argc, char **argv) { return start(argc, argv); }
+
+static uint64_t has(const char *name) {
+    int present = 0;
+    size_t size = sizeof present;
+    return sysctlbyname(name, &present, &size, 0, 0) == 0 && present;
+}
+
+uint64_t os_capabilities(int word) {
+    /* Every Apple core has all that benchkit names in the first word, but for SVE. */
+    if (word == 0) return ~(1ULL << 22);
+    return has("hw.optional.arm.FEAT_I8MM") << 13 | has("hw.optional.arm.FEAT_BF16") << 14;
+}
+
+int64_t bk_clock(void) { return (int64_t)clock_gettime_nsec_np(CLOCK_UPTIME_RAW); }
+
+char *bk_allocate(int64_t bytes) {
+    void *address = mmap(0, bytes + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+    return address == MAP_FAILED ? 0 : address;
+}
+
+int64_t bk_file_size(const char *path) {
+    struct stat facts;
+    return stat(path, &facts) == 0 ? facts.st_size : -1;
+}
+
+int64_t bk_read_file(const char *path, char *bytes, int64_t count) {
+    const int64_t most = 1 << 30; /* read refuses 2 GiB or more */
+    int64_t done = 0, moved = 1;
+    int file = open(path, O_RDONLY);
+    if (file < 0) return -1;
+    while (done < count && moved > 0) {
+        moved = read(file, bytes + done, count - done < most ? count - done : most);
+        if (moved > 0) done += moved;
+    }
+    close(file);
+    return done;
+}
+
+int64_t bk_write(const char *bytes, int64_t count) { return write(1, bytes, count); }
+
+int64_t bk_pin(int64_t core) {
+    (void)core;
+    return -1;
+}
+
+int64_t bk_resident(void) {
+    struct mach_task_basic_info info;
+    mach_msg_type_number_t count = MACH_TASK_BASIC_INFO_COUNT;
+    if (task_info(mach_task_self(), MACH_TASK_BASIC_INFO, (task_info_t)&info, &count)) return -1;
+    return (int64_t)info.resident_size;
+}
+
+int64_t bk_set_deadline(int64_t seconds) { return alarm((unsigned)seconds); }

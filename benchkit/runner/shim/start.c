@@ -1,0 +1,65 @@
+/* Built for the architecture's oldest CPU, so that it can run and say what a board lacks. */
+#include "shim.h"
+
+struct need {
+    const char *name;
+    int word, bit;
+};
+
+struct family {
+    const char *name;
+    int64_t (*run)(int64_t count, char **arguments);
+    struct need needs[24];
+};
+
+#define FAMILY(name, ...) int64_t benchkit_run_##name(int64_t, char **);
+FAMILIES
+#undef FAMILY
+#define FAMILY(name, ...) {#name, benchkit_run_##name, {__VA_ARGS__}},
+static const struct family families[] = {FAMILIES};
+
+static void print(const char *text) {
+    int length = 0;
+    while (text[length]) length++;
+    bk_write(text, length);
+}
+
+void say(const char *key, const char *value) {
+    print(PREFIX);
+    print(key);
+    print(" ");
+    print(value);
+    print("\n");
+}
+
+const char *find_text(const char *haystack, const char *needle) {
+    for (; *haystack; haystack++) {
+        int matched = 0;
+        while (needle[matched] && haystack[matched] == needle[matched]) matched++;
+        if (!needle[matched]) return haystack + matched;
+    }
+    return 0;
+}
+
+static int count_missing(const struct family *family, const uint64_t *words, int report) {
+    int missing = 0;
+    for (const struct need *need = family->needs; need->name; need++) {
+        if (words[need->word] >> need->bit & 1) continue;
+        if (report) say("cpu_lacks", need->name);
+        missing++;
+    }
+    return missing;
+}
+
+int start(int argc, char **argv) {
+    const int count = sizeof families / sizeof *families;
+    uint64_t words[FEATURE_WORDS] = {0};
+    cpu_features(words);
+    for (int index = 0; index < count; index++) {
+        if (count_missing(&families[index], words, 0)) continue;
+        say("kernels", families[index].name);
+        return (int)families[index].run(argc - 1, argv + 1);
+    }
+    count_missing(&families[count - 1], words, 1);
+    return UNSUPPORTED_CPU;
+}

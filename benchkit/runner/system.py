@@ -1,0 +1,22 @@
+"""All that the runner asks of the OS. `shim/` answers in aot mode, `python_shim` in jit mode."""
+
+from numba import types
+
+_BYTES, _INT = types.CPointer(types.uint8), types.int64
+
+# Nanoseconds on a monotonic clock.
+clock = types.ExternalFunction("bk_clock", _INT())
+# Zeroed, page-aligned memory that lasts until exit, or null.
+allocate = types.ExternalFunction("bk_allocate", _BYTES(_INT))
+# The size of a file, or -1.
+file_size = types.ExternalFunction("bk_file_size", _INT(_BYTES))
+# (path, destination, bytes): how many bytes were read.
+read_file = types.ExternalFunction("bk_read_file", _INT(_BYTES, _BYTES, _INT))
+# (source, bytes), to standard output.
+write = types.ExternalFunction("bk_write", _INT(_BYTES, _INT))
+# Pins this thread. 1 if reading the affinity back confirms it, 0 if not, -1 if the OS cannot pin.
+pin = types.ExternalFunction("bk_pin", _INT(_INT))
+# Resident bytes of this process, or -1.
+resident = types.ExternalFunction("bk_resident", _INT())
+# Has the OS end this process after so many seconds, even if the link to the host is dead.
+set_deadline = types.ExternalFunction("bk_set_deadline", _INT(_INT))

@@ -1,0 +1,77 @@
+"""Declares tasks, with one help text per flag, and turns their errors into exit statuses."""
+
+import functools
+import inspect
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from invoke.exceptions import Exit
+from invoke.tasks import Task
+
+from benchkit.errors import BenchkitError, Status
+
+_INTERRUPTED = 130
+_REPEATABLE = ("target", "id")
+_HELP = {
+    "target": "A name from `invoke targets`; repeat it for several. Default: local.",
+    "host": "The board's [USER@]HOST[:PORT], an ssh alias, or `local`. One target only.",
+    "ssh_config": "An ssh config file to use instead of your own.",
+    "emulate": "Run under the target's emulator: on its host if it has one, else here.",
+    "mode": "aot or jit, instead of what the target's file says.",
+    "manifest": "The suite's file. Default: manifests/default.toml.",
+    "filter": "Only benches whose name matches this regular expression.",
+    "ref": "Build this commit, with its own code, instead of the working tree.",
+    "samples": "Fresh processes per bench; the median is recorded. Default: 3, or 1 if emulated.",
+    "output": "Write DIR/TARGET.json; `-` prints a line of JSON per metric instead.",
+    "origin": "Why this run was made: manual (the default), nightly or pr.",
+    "no_record": "Leave the data branch alone.",
+    "push": "Push the data branch afterwards. Never forces.",
+    "data_branch": "The branch that keeps runs. Default: $BENCHKIT_DATA_BRANCH, or bench-data.",
+    "remote": "The remote of the data branch. Default: $BENCHKIT_REMOTE, or origin.",
+    "id": "A model's id in the catalog; repeat it for several.",
+}
+
+
+def task(body: Callable[..., Status]) -> Task[Any]:
+    """Numbers are declared as text and checked later: Invoke meets a bad one with a traceback."""
+    flags = list(inspect.signature(body).parameters)[1:]
+
+    @functools.wraps(body)
+    def run(*arguments: Any, **options: Any) -> None:
+        if status := _guarded(lambda: body(*arguments, **options)):
+            raise Exit(code=status)
+
+    return Task(
+        run,
+        help={flag: _HELP[flag] for flag in flags},
+        iterable=[flag for flag in flags if flag in _REPEATABLE],
+        auto_shortflags=False,  # otherwise --host would take -h
+    )
+
+
+def _guarded(work: Callable[[], Status]) -> int:
+    from benchkit import console
+
+    # A cancelled CI job gets the same clean-up as Ctrl-C.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return int(work())
+    except BenchkitError as fault:
+        console.error(str(fault))
+        return int(fault.status)
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would complain again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return int(Status.FAILED)
+    except OSError as fault:
+        where = f"{fault.filename}: " if fault.filename else ""
+        console.error(f"{where}{fault.strerror or fault}. Check free space and permissions.")
+        return int(Status.FAILED)
+    except KeyboardInterrupt:
+        console.error("interrupted.")
+        return _INTERRUPTED
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -1,0 +1,35 @@
+"""`targets`: each target's state, from its settings alone. No board is contacted."""
+
+from benchkit import console
+from benchkit.boards.access import emulator_here
+from benchkit.config.project import Project
+from benchkit.config.target import THIS_MACHINE, Target, load_target, target_names
+from benchkit.errors import InputError, Status
+from benchkit.report.terminal import print_table
+
+
+def list_targets() -> Status:
+    project, rows, status = Project.here(), [], Status.OK
+    for name in target_names(project):
+        try:
+            target = load_target(project, name)
+        except InputError as fault:
+            console.error(str(fault))
+            rows.append({"target": name, "board": "", "mode": "", "state": "invalid file"})
+            status = fault.status
+        else:
+            board = target.description or target.recipe.triple
+            row = {"target": name, "board": board, "mode": target.recipe.mode}
+            rows.append({**row, "state": _state(target)})
+    print_table(rows, left=4)
+    return status
+
+
+def _state(target: Target) -> str:
+    if target.host == THIS_MACHINE:
+        return "runs here"
+    if target.host:
+        return f"ssh {target.host}"
+    if not target.emulator or target.recipe.mode == "jit":
+        return "needs a host"
+    return "no host: emulated" if emulator_here(target) else f"needs a host or {target.emulator[0]}"

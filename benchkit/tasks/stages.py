@@ -1,0 +1,76 @@
+"""The stages before measuring: fetch, build and deploy."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+
+from benchkit import console
+from benchkit.boards.access import Access
+from benchkit.boards.probe import Probe, probe
+from benchkit.build.bundle import Bundle
+from benchkit.config.catalog import load_catalog
+from benchkit.config.project import Project
+from benchkit.config.target import Target
+from benchkit.errors import InputError, Status
+from benchkit.measure.deployment import Deployment, deploy
+from benchkit.models.download import fetch
+from benchkit.tasks.selection import Selection, for_each, one_of
+
+
+def fetch_models(ids: Sequence[str]) -> Status:
+    catalog = load_catalog(Project.here())
+    if not ids:
+        raise InputError(f"give --id. The catalog has: {', '.join(catalog)}.")
+    for name in [one_of("--id", each, list(catalog)) for each in ids]:
+        print(fetch(catalog[name].file))
+    return Status.OK
+
+
+def build_targets(selection: Selection) -> Status:
+    def build(target: Target) -> Status:
+        bundle = selection.build(target)
+        size = console.amount(sum(blob.size for blob in bundle.files))
+        print(f"{target.name}: built {len(bundle.benches)} benches for {bundle.triple}, {size}")
+        print(f"{target.name}: the {bundle.mode} runner is {bundle.runner.file.path}")
+        return _report_failures(bundle)
+
+    return for_each(selection.targets, build)
+
+
+def deploy_targets(selection: Selection, accesses: Sequence[Access]) -> Status:
+    def upload(access: Access) -> Status:
+        with prepared(selection, access) as (deployment, _):
+            sent = (
+                console.amount(deployment.uploaded_bytes)
+                if deployment.uploaded_bytes
+                else "nothing"
+            )
+            print(f"{access.target.name}: deployed; uploaded {sent}")
+            return _report_failures(deployment.bundle)
+
+    return for_each(accesses, upload)
+
+
+def _report_failures(bundle: Bundle) -> Status:
+    for problem in bundle.failed:
+        console.error(f"{problem.name}: {problem.reason}")
+    return Status.FAILED if bundle.failed else Status.OK
+
+
+@contextmanager
+def prepared(selection: Selection, access: Access) -> Iterator[tuple[Deployment, Probe]]:
+    target = access.target
+    if access.emulated:
+        why = "as asked" if target.host else "because it has no host"
+        console.warn(
+            f"{target.name} runs EMULATED under {target.emulator[0]}, {why}. "
+            "Outputs are checked, but times are not the board's speed."
+        )
+    if access.is_remote:
+        console.progress(f"connecting to {target.name}")
+    # The board first: a wrong address should not cost a build.
+    with closing(access.open()) as board:
+        found = probe(board, target)
+        deployment = deploy(access, board, selection.build(target))
+        if access.is_remote and not deployment.uploaded_bytes:
+            console.progress("nothing to upload: the board has every file")
+        yield deployment, found

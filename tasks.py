@@ -1,0 +1,5 @@
+"""benchkit's tasks, for `invoke`. Start with `invoke --list`."""
+
+from benchkit.tasks import namespace
+
+__all__ = ["namespace"]
