@@ -72,6 +72,7 @@ def compile_runner(machine: Machine, *, assembly: bool = False) -> bytes:
 def _optimise(module: llvm.ModuleRef, target: llvm.TargetMachine) -> None:
     # A register tile is an array until its loops are unrolled, whatever the core's own limit.
     llvm.set_option("benchkit", "-unroll-threshold=2000")
+    llvm.set_option("benchkit", "-unroll-runtime=false")
     options = llvm.create_pipeline_tuning_options(speed_level=3)
     # Kernels spell out their vectors; the vectorisers would only bloat the tails.
     options.loop_vectorization = options.slp_vectorization = False

@@ -8,7 +8,7 @@ import json
 import subprocess
 import sys
 import tempfile
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from benchkit import __version__, console
@@ -87,13 +87,16 @@ def build_commit(repository: Repository, commit: str, request: Request) -> Bundl
 
 def _serve() -> Status:
     message = json.load(sys.stdin)
-    known = {each.name for each in fields(Recipe)}
-    recipe = {k: tuple(v) if isinstance(v, list) else v for k, v in message["recipe"].items()}
-    request = Request(
-        Recipe(**{key: value for key, value in recipe.items() if key in known}),
-        Path(message["manifest"]) if message["manifest"] else None,
-        message["pattern"],
+    given = message["recipe"]
+    recipe = Recipe(
+        given["triple"],
+        given["mode"],
+        given["cpu"],
+        tuple(given["kernels"]),
+        tuple(given["requires"]),
     )
+    manifest = Path(message["manifest"]) if message["manifest"] else None
+    request = Request(recipe, manifest, message["pattern"])
     try:
         print(build_tree(Project(Path.cwd()), request).to_json())
     except BenchkitError as fault:

@@ -91,7 +91,7 @@ class Table:
             value = float(value) if abs(value) < 2**63 else math.inf
         if type(value) is not kind:
             raise self.error(key, f"expected {_KINDS[kind]}, found {repr(value)[:80]}.")
-        if isinstance(value, str) and (not value.strip() or "\0" in value):
+        if kind is str and (not str(value).strip() or "\0" in str(value)):
             raise self.error(key, "is empty or holds a NUL. Give it a value, or remove the line.")
         return value
 

@@ -21,6 +21,7 @@ class Family:
     rows: int  # the register tile is rows x (vectors * lanes)
     vectors: int
     row_step: int  # shorter tiles, for the last rows of C, come in multiples of this
+    unroll: int  # steps of K in one turn of the inner loop; more can make LLVM spill
     depth: int  # KC: a rows x depth strip of A stays in L1
     block: int  # floats of packed B, KC x NC, that stay in L2
     by_lane: bool = False  # multiply by a lane of a loaded vector, not by a broadcast load
@@ -50,20 +51,22 @@ class Family:
 
 _K = 1024
 _AVX2 = ("avx2", "fma")
+# LLVM splits vmla to dodge a hazard that a tile's independent sums never meet.
+_NEON32 = "+neon,-slowfpvmlx,-expand-fp-mlx,-vmlx-hazards"
 
 # Best first within an architecture.
 # fmt: off
 FAMILIES = (
-    #      name      arch       LLVM features    needs                lanes rows vec step  KC   block
-    Family("avx512", "x86_64",  "+avx512f,+fma", (*_AVX2, "avx512f"), 16,   12,  2,  4,    384, 64 * _K),
-    Family("avx2",   "x86_64",  "+avx2,+fma",    _AVX2,               8,    6,   2,  2,    384, 48 * _K),
-    Family("sse2",   "x86_64",  "",              (),                  4,    4,   2,  2,    256, 32 * _K),
-    Family("neon64", "aarch64", "+neon",         ("asimd",),          4,    8,   3,  4,    256, 32 * _K, True),
-    Family("neon32", "arm",     "+neon",         ("neon",),           4,    4,   2,  4,    256, 32 * _K, True),
-    Family("scalar", "arm",     "-neon,-d32",    (),                  1,    2,   4,  2,    256, 16 * _K),
-    Family("rvv256", "riscv64", "+v,+zvl256b",   ("v", "zvl256b"),    16,   6,   2,  2,    256, 32 * _K),
-    Family("rvv128", "riscv64", "+v",            ("v",),              16,   6,   1,  2,    256, 32 * _K),
-    Family("scalar", "riscv64", "",              (),                  1,    4,   4,  2,    128, 32 * _K),
+    #      name      arch       LLVM features    needs                lanes rows vec step unroll KC  block
+    Family("avx512", "x86_64",  "+avx512f,+fma", (*_AVX2, "avx512f"), 16,   12,  2,  4,   4,    384, 64 * _K),
+    Family("avx2",   "x86_64",  "+avx2,+fma",    _AVX2,               8,    6,   2,  2,   4,    384, 48 * _K),
+    Family("sse2",   "x86_64",  "",              (),                  4,    4,   2,  2,   4,    256, 32 * _K),
+    Family("neon64", "aarch64", "+neon",         ("asimd",),          4,    8,   3,  4,   1,    256, 32 * _K, True),
+    Family("neon32", "arm",     _NEON32,         ("neon",),           4,    4,   2,  4,   2,    256, 32 * _K, True),
+    Family("scalar", "arm",     "-neon,-d32",    (),                  1,    2,   4,  2,   2,    256, 16 * _K),
+    Family("rvv256", "riscv64", "+v,+zvl256b",   ("v", "zvl256b"),    16,   6,   2,  2,   2,    256, 32 * _K),
+    Family("rvv128", "riscv64", "+v",            ("v",),              16,   6,   1,  2,   2,    256, 32 * _K),
+    Family("scalar", "riscv64", "",              (),                  1,    4,   4,  2,   2,    128, 32 * _K),
 )
 # fmt: on
 

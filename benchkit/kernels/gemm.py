@@ -20,7 +20,6 @@ from benchkit.kernels.simd import (
     store_upto,
 )
 
-_UNROLL = 4
 _PACK_ROWS = 8  # rows of B packed together: few enough streams for any prefetcher
 
 
@@ -181,11 +180,11 @@ def _tile(
 
     b_vector = panel_stride if cpu.lanes == cpu.panel else cpu.lanes
     a_step = _strip_index(cpu, 0, 1)
-    for _ in range(kc // _UNROLL):
-        for p in range(_UNROLL):
+    for _ in range(kc // cpu.unroll):
+        for p in range(cpu.unroll):
             _rank_one(cpu, rows, vectors, sums, at(a, p * a_step), at(b, p * cpu.panel), b_vector)
-        a, b = at(a, _UNROLL * a_step), at(b, _UNROLL * cpu.panel)
-    for p in range(kc % _UNROLL):
+        a, b = at(a, cpu.unroll * a_step), at(b, cpu.unroll * cpu.panel)
+    for p in range(kc % cpu.unroll):
         _rank_one(cpu, rows, vectors, sums, at(a, p * a_step), at(b, p * cpu.panel), b_vector)
 
     if mc == rows and nc >= vectors * cpu.lanes:

@@ -12,7 +12,7 @@ from benchkit.measure import metrics
 from benchkit.measure.deployment import Deployment
 from benchkit.measure.rounds import run_rounds
 from benchkit.measure.sample import Budget, Sample, take_sample
-from benchkit.result import Problem, Result
+from benchkit.result import Metric, Problem, Result
 
 
 class Suite:
@@ -58,7 +58,8 @@ class Suite:
         self._failed[problem.name] = problem
 
     def _result(self, *, complete: bool) -> Result:
-        found, board = {}, dict(self._blank.board)
+        found: dict[str, Metric] = {}
+        board = dict(self._blank.board)
         for bench, samples in self._samples.items():
             found |= metrics.bench_metrics(bench, samples)
             board |= {"kernels": samples[0].kernels, "pinned_core": samples[0].core}

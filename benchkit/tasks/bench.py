@@ -1,6 +1,7 @@
 """`bench`: from each target's flags to its recorded result."""
 
 import platform
+import re
 import uuid
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -29,7 +30,7 @@ class Sampling:
         origin = one_of("--origin", origin or "manual", ("manual", "nightly", "pr"))
         if samples is None:
             return cls(None, origin)
-        if not (str(samples).isdecimal() and 1 <= int(str(samples)[:9]) <= MAX_SAMPLES):
+        if not (re.fullmatch(r"[0-9]{1,9}", samples) and 1 <= int(samples) <= MAX_SAMPLES):
             raise InputError(
                 f"--samples: {samples!r} is not a whole number from 1 to {MAX_SAMPLES}."
             )

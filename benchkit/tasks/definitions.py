@@ -18,7 +18,7 @@ def targets(_: Context) -> Status:
 
 
 @task
-def fetch(_: Context, id: Sequence[str] = ()) -> Status:
+def fetch(_: Context, id: Sequence[str] | None = None) -> Status:
     """Download catalog models into the cache, and print their paths.
 
     Example: invoke fetch --id all-minilm-l6-v2
@@ -31,7 +31,7 @@ def fetch(_: Context, id: Sequence[str] = ()) -> Status:
 @task
 def build(
     _: Context,
-    target: Sequence[str] = (),
+    target: Sequence[str] | None = None,
     mode: str | None = None,
     manifest: str | None = None,
     filter: str | None = None,
@@ -50,7 +50,7 @@ def build(
 @task
 def deploy(
     _: Context,
-    target: Sequence[str] = (),
+    target: Sequence[str] | None = None,
     host: str | None = None,
     ssh_config: str | None = None,
     emulate: bool = False,
@@ -73,7 +73,7 @@ def deploy(
 @task
 def bench(
     _: Context,
-    target: Sequence[str] = (),
+    target: Sequence[str] | None = None,
     host: str | None = None,
     ssh_config: str | None = None,
     emulate: bool = False,

@@ -34,7 +34,7 @@ class Selection:
     @classmethod
     def parse(
         cls,
-        names: Sequence[str],
+        names: Sequence[str] | None,
         host: str | None,
         mode: str | None,
         manifest: str | None,

@@ -16,7 +16,7 @@ from benchkit.models.download import fetch
 from benchkit.tasks.selection import Selection, for_each, one_of
 
 
-def fetch_models(ids: Sequence[str]) -> Status:
+def fetch_models(ids: Sequence[str] | None) -> Status:
     catalog = load_catalog(Project.here())
     if not ids:
         raise InputError(f"give --id. The catalog has: {', '.join(catalog)}.")

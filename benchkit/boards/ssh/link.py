@@ -101,10 +101,7 @@ class Link:
 
     def _reach(self, hop: Hop, seconds: float) -> socket.socket | paramiko.Channel:
         if self._connections:
-            jump: paramiko.Transport = self._connections[-1].transport
-            return jump.open_channel(
-                "direct-tcpip", (hop.hostname, hop.port), ("", 0), timeout=seconds
-            )
+            return _tunnel(self._connections[-1].transport, hop, seconds)
         if hop.proxy_command:
             # Through a shell, as ssh does it; paramiko's own ProxyCommand has none.
             self._socket, theirs = socket.socketpair()
@@ -140,3 +137,15 @@ class Link:
             f"cannot reach {where}: {'no answer in time' if self._was_cut else cause}. "
             f"Check that it is on, and that `ssh {hop.alias}` works."
         )
+
+
+def _tunnel(jump: paramiko.Transport, hop: Hop, seconds: float) -> paramiko.Channel:
+    channel = jump.open_channel("direct-tcpip", (hop.hostname, hop.port), ("", 0), timeout=seconds)
+
+    def close() -> None:
+        # paramiko's thread calls this as it ends, and prints a traceback if the link has gone.
+        with contextlib.suppress(*FAULTS):
+            paramiko.Channel.close(channel)
+
+    vars(channel)["close"] = close
+    return channel

@@ -7,6 +7,7 @@ from pathlib import Path
 import paramiko
 from cryptography.exceptions import UnsupportedAlgorithm
 from paramiko.auth_strategy import AuthSource, AuthStrategy, InMemoryPrivateKey
+from paramiko.pkey import UnknownKeyType
 
 from benchkit.boards.ssh.settings import Hop
 
@@ -19,7 +20,7 @@ class Keys(AuthStrategy):
         self._hop = hop
         self.unusable: list[Path] = []
 
-    def get_sources(self) -> Iterator[AuthSource]:  # type: ignore[override]
+    def get_sources(self) -> Iterator[AuthSource]:
         hop = self._hop
         files = [key for path in hop.identities if (key := self._read(path))]
         named = {key.get_base64() for key in files} | set(map(_public_half, hop.identities))
@@ -36,7 +37,7 @@ class Keys(AuthStrategy):
         try:
             certificate = Path(f"{path}-cert.pub")
             return paramiko.PKey.from_path(certificate if certificate.exists() else path)
-        except (*_UNREADABLE, paramiko.UnknownKeyType):
+        except (*_UNREADABLE, UnknownKeyType):
             if path.exists():
                 self.unusable.append(path)
             return None

@@ -29,16 +29,18 @@ _BOOTSTRAP = (
 )
 
 # No server reliably kills a command when its channel closes, but all of them close its stdin.
-# The last line sweeps the process group, where the server has given the shell its own.
+# Its children are found by process group: sshd gives the shell one, and dropbear needs `setsid`.
 _SUPERVISED = """\
 exec 3<&0
-{command} </dev/null 3<&- &
+alone=; command -v setsid >/dev/null && alone=setsid
+$alone {command} </dev/null 3<&- &
 child=$!
 (read -r _ <&3; kill -9 $child) >/dev/null 2>&1 &
 watcher=$!
-wait $child 2>/dev/null
+exec 2>/dev/null
+wait $child
 status=$?
-trap '' TERM; kill -9 $watcher 2>/dev/null; kill -15 -$$ 2>/dev/null; exit $status
+trap '' TERM; kill -9 $watcher; kill -9 -$child; kill -15 -$$; exit $status
 """
 
 

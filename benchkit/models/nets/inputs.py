@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import onnx
@@ -12,7 +13,7 @@ from benchkit.models import seeded
 from benchkit.models.nets.graph import Graph, ModelError
 from benchkit.models.tensor import F32, I64, Array, Shape
 
-_DTYPES = {onnx.TensorProto.FLOAT: F32, onnx.TensorProto.INT64: I64}
+_DTYPES: dict[int, np.dtype[Any]] = {onnx.TensorProto.FLOAT: F32, onnx.TensorProto.INT64: I64}
 _MAX_ELEMENTS = 2**27
 
 

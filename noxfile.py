@@ -1,0 +1,45 @@
+"""`nox` checks the code. `nox -s STAGE -- FLAGS` runs a stage of the pipeline."""
+
+import nox
+
+nox.options.sessions = ["lint", "types", "tests"]
+nox.options.reuse_venv = "yes"
+
+DEV_TOOLS = nox.project.load_toml("pyproject.toml")["project"]["optional-dependencies"]["dev"]
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check style and formatting."""
+    session.install(*(tool for tool in DEV_TOOLS if tool.startswith("ruff")))
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """Check the source's types."""
+    session.install("-e", ".[dev]")
+    session.run("mypy")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests. Flags after -- go to pytest."""
+    session.install("-e", ".[dev]")
+    # The tests themselves stay on loopback; those that need the model skip without it.
+    session.run("invoke", "fetch", "--id", "all-minilm-l6-v2", success_codes=[0, 1])
+    session.run("pytest", "--numprocesses=auto", "--maxprocesses=4", *session.posargs)
+
+
+def stage(task: str) -> None:
+    def run(session: nox.Session) -> None:
+        session.install("-e", ".")
+        session.run("invoke", task, *session.posargs)
+
+    run.__doc__ = f"Run `invoke {task}` with the flags after --."
+    nox.session(name=task)(run)
+
+
+for name in ("build", "deploy", "bench"):
+    stage(name)

@@ -1,0 +1,75 @@
+import os
+
+import pytest
+
+from tests.support.cli import Checkout
+from tests.support.servers import Server
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+DEAD_PROXY = "http://127.0.0.1:9"
+
+
+@pytest.fixture(scope="session")
+def users_models():
+    """Where `invoke fetch` keeps models, before the tests move the cache."""
+    from benchkit import cache
+
+    return cache.folder("models")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolation(pytestconfig, tmp_path_factory, users_models):
+    """No test sees the user's settings or reaches past loopback. Builds are kept between runs."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            ours = name.startswith("BENCHKIT_") and not name.startswith("BENCHKIT_TESTS_")
+            if ours or name.startswith(("GIT_", "SSH_", "PIP_", "FORCE_COLOR")):
+                patch.delenv(name)
+        settings = {
+            "BENCHKIT_CACHE_DIR": pytestconfig.cache.mkdir("benchkit"),
+            "XDG_CONFIG_HOME": tmp_path_factory.mktemp("config"),
+            "GIT_CONFIG_GLOBAL": os.devnull,
+            "GIT_CONFIG_NOSYSTEM": 1,
+            "PIP_CONFIG_FILE": os.devnull,
+            "PIP_NO_INDEX": 1,
+            "http_proxy": DEAD_PROXY,
+            "https_proxy": DEAD_PROXY,
+            "no_proxy": "127.0.0.1",
+        }
+        for name, value in settings.items():
+            patch.setenv(name, str(value))
+        yield
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    return Checkout.create(tmp_path / "my project")
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("BENCHKIT_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def start_server(tmp_path_factory):
+    started = []
+
+    def start(kind="sshd"):
+        started.append(Server(kind, tmp_path_factory.mktemp(kind)))
+        return started[-1]
+
+    yield start
+    for server in started:
+        server.stop()
+
+
+@pytest.fixture(params=["sshd", "dropbear"])
+def server(request, start_server):
+    return start_server(request.param)
+
+
+@pytest.fixture
+def sshd(start_server):
+    return start_server("sshd")

@@ -1,0 +1,50 @@
+import itertools
+import random
+
+import numpy as np
+import pytest
+
+from benchkit.models import arena, seeded
+from benchkit.models.program import ProgramBuilder, TooLargeError
+from benchkit.models.tensor import Buffer
+
+
+def test_buffers_that_are_alive_together_never_overlap():
+    rng = random.Random(7)
+    for _ in range(100):
+        spans = {
+            Buffer(rng.randrange(1, 999)): tuple(sorted(rng.choices(range(12), k=2)))
+            for _ in range(20)
+        }
+        offsets, size = arena.plan(spans)
+        assert all(offsets[each] % 64 == 0 and offsets[each] + each.size <= size for each in spans)
+        for a, b in itertools.combinations(spans, 2):
+            if spans[a][0] <= spans[b][1] and spans[b][0] <= spans[a][1]:
+                assert offsets[a] + a.size <= offsets[b] or offsets[b] + b.size <= offsets[a]
+
+
+def test_a_chain_needs_room_for_two_links():
+    assert arena.plan({Buffer(640): (step, step + 1) for step in range(50)})[1] == 1280
+
+
+def test_an_arena_past_a_32_bit_board_is_refused_only_there():
+    def build(bits):
+        program = ProgramBuilder("arm", bits)
+        program.call(1, [program.empty((2**28,)) for _ in range(3)])
+        return program.finish()
+
+    assert build(64).code
+    with pytest.raises(TooLargeError, match=r"needs 3072 MiB.*32-bit board"):
+        build(32)
+
+
+def test_seeded_inputs_are_splitmix64():
+    def by_the_book(state):
+        state = (state ^ state >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+        state = (state ^ state >> 27) * 0x94D049BB133111EB % 2**64
+        return state ^ state >> 31
+
+    seed = 0x79D56482D0EA9A55  # the first 8 bytes of the SHA-256 of "A"
+    words = [by_the_book((seed + step * 0x9E3779B97F4A7C15) % 2**64) for step in range(1, 7)]
+    assert seeded.floats("A", (2, 3)).ravel().tolist() == [(w >> 40) / 2**24 - 0.5 for w in words]
+    assert set(np.unique(seeded.indices("ids", (500,), 7))) == set(range(7))

@@ -1,0 +1,196 @@
+"""Real SSH servers on loopback, each with a home folder of its own."""
+
+import contextlib
+import functools
+import getpass
+import http.server
+import os
+import platform
+import select
+import socket
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+from benchkit import cache
+from tests.support.tools import require, wait_until
+
+# dropbear takes the home folder from passwd, and tests must not touch the real one.
+_PASSWD = r"""
+struct passwd { char *name, *password; unsigned uid, gid; char *gecos, *dir, *shell; };
+void *dlsym(void *, const char *);
+char *getenv(const char *);
+static char home[4096]; /* a copy, as sshd writes its process title over the environment */
+__attribute__((constructor)) static void remember(void) {
+    const char *given = getenv("BOARD_HOME");
+    for (int i = 0; given && given[i]; i++) home[i] = given[i];
+}
+struct passwd *getpwnam(const char *name) {
+    struct passwd *(*real)(const char *) = dlsym((void *)-1, "getpwnam");
+    struct passwd *entry = real(name);
+    if (entry && *home) entry->dir = home, entry->shell = "/bin/bash";
+    return entry;
+}
+"""
+
+
+@functools.cache
+def _passwd_library():
+    folder = cache.folder("tests", str(os.getpid()))
+    (folder / "passwd.c").write_text(_PASSWD)
+    flags = ["-target", f"{platform.machine()}-linux-gnu", "-O2", "-shared", "-fPIC", "-nostdlib"]
+    command = [sys.executable, "-m", "ziglang", "cc", *flags, "passwd.c", "-o", "passwd.so"]
+    environment = {**os.environ, "ZIG_GLOBAL_CACHE_DIR": str(cache.folder("zig"))}
+    subprocess.run(command, cwd=folder, env=environment, check=True)
+    return (folder / "passwd.so").read_bytes()
+
+
+def make_key(path, kind="ed25519", passphrase=""):
+    """Returns the public half, as `KIND BASE64`."""
+    keygen = require("ssh-keygen", "openssh-client")
+    subprocess.run([keygen, "-q", "-t", kind, "-N", passphrase, "-f", path], check=True)
+    return " ".join(Path(f"{path}.pub").read_text().split()[:2])
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Server:
+    """Its login script prints on both streams, and it has no SFTP."""
+
+    def __init__(self, kind, folder):
+        self.folder, self.home, self.port = folder, folder / "home", free_port()
+        self.identity, self.known_hosts = folder / "id", folder / "known hosts"
+        (self.home / ".ssh").mkdir(parents=True, mode=0o700)
+        self.authorize(make_key(self.identity))
+        self.on_login("")
+        (folder / "passwd.so").write_bytes(_passwd_library())
+        command = self._sshd() if kind == "sshd" else self._dropbear()
+        self.known_hosts.write_text(f"[127.0.0.1]:{self.port} {self.host_key}\n")
+        self.config = folder / "ssh_config"
+        self.config.write_text(self.entry("secret-board"))
+        environment = {"LD_PRELOAD": str(folder / "passwd.so"), "BOARD_HOME": str(self.home)}
+        with (folder / "log").open("w") as log:
+            self._process = subprocess.Popen(command, env=environment, stderr=log)
+        assert wait_until(self._listens), (folder / "log").read_text()
+
+    @property
+    def flags(self):
+        return "--host", "secret-board", "--ssh-config", self.config
+
+    @property
+    def files(self):
+        return self.home / ".cache/benchkit/files"
+
+    def entry(self, alias, *lines, port=None):
+        settings = (
+            *lines,
+            "HostName 127.0.0.1",
+            f"Port {port or self.port}",
+            f"User {getpass.getuser()}",
+            f"IdentityFile {self.identity}",
+            f'UserKnownHostsFile "{self.known_hosts}"',
+        )
+        return f"Host {alias}\n" + "".join(f"  {line}\n" for line in settings)
+
+    def authorize(self, public_key):
+        with (self.home / ".ssh/authorized_keys").open("a") as file:
+            file.write(public_key + "\n")
+
+    def on_login(self, script):
+        noise = "printf 'benchkit: end 1\\nWelcome'; echo 'No mail.' >&2"
+        (self.home / ".bashrc").write_text(f"{noise}\n{script}\n")
+
+    def only_programs(self, programs):
+        """Leave nothing on the board's PATH but these, given as {name: path}."""
+        (self.home / "bin").mkdir()
+        for name, path in programs.items():
+            (self.home / "bin" / name).symlink_to(path)
+        self.on_login('export PATH="$HOME/bin"')
+
+    def stop(self):
+        self._process.terminate()
+        self._process.wait()
+
+    def _listens(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def _sshd(self):
+        program = require("sshd", "openssh-server")
+        if os.geteuid() == 0:
+            Path("/run/sshd").mkdir(exist_ok=True)
+        self.host_key = make_key(self.folder / "host")
+        self.second_host_key = make_key(self.folder / "host2", "ecdsa")
+        settings = (
+            f"ListenAddress 127.0.0.1:{self.port}",
+            f"HostKey {self.folder}/host",
+            f"HostKey {self.folder}/host2",
+            "PidFile none",
+            "StrictModes no",
+            "PasswordAuthentication no",
+        )
+        (self.folder / "sshd_config").write_text("\n".join(settings) + "\n")
+        return [program, "-D", "-e", "-f", self.folder / "sshd_config"]
+
+    def _dropbear(self):
+        program, key = require("dropbear", "dropbear-bin"), self.folder / "host"
+        keygen = [require("dropbearkey", "dropbear-bin"), "-t", "ed25519", "-f", key]
+        said = subprocess.run(keygen, check=True, capture_output=True, text=True).stdout
+        self.host_key = " ".join(said[said.index("ssh-ed25519 ") :].split()[:2])
+        address, pid = f"127.0.0.1:{self.port}", self.folder / "pid"
+        return [program, "-F", "-E", "-s", "-r", key, "-p", address, "-P", pid]
+
+
+class Relay:
+    """Carries one connection to a port, and can fall silent like a dead link."""
+
+    def __init__(self, port):
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
+        self.frozen, self._done = threading.Event(), threading.Event()
+        threading.Thread(target=self._carry, args=(port,), daemon=True).start()
+
+    def close(self):
+        self._done.set()
+        self._listener.close()
+
+    def _carry(self, port):
+        with (
+            contextlib.suppress(OSError),
+            self._listener.accept()[0] as near,
+            socket.create_connection(("127.0.0.1", port)) as far,
+        ):
+            while not self._done.is_set():
+                for side in select.select([near, far], [], [], 0.05)[0]:
+                    if not (data := side.recv(1 << 16)):
+                        return
+                    if not self.frozen.is_set():
+                        (far if side is near else near).sendall(data)
+
+
+@contextlib.contextmanager
+def web_server(content, *, length=None):
+    """Serves `content` at every path, or 404 for None. Yields its URL and the paths asked for."""
+    asked = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            self.send_response(404 if content is None else 200)
+            self.send_header("Content-Length", str(length or len(content or b"")))
+            self.end_headers()
+            self.wfile.write(content or b"")
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", asked
+        finally:
+            server.shutdown()
