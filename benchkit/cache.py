@@ -14,11 +14,12 @@ from typing import Any
 import platformdirs
 
 from benchkit.errors import BenchkitError
+from benchkit.paths import user_path
 
 
 def folder(*parts: str) -> Path:
     root = os.environ.get("BENCHKIT_CACHE_DIR") or platformdirs.user_cache_dir("benchkit")
-    path = Path(root, *parts).expanduser().absolute()
+    path = user_path(root).joinpath(*parts).absolute()
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as fault:

@@ -36,7 +36,9 @@ def error(message: str) -> None:
 def amount(size: float) -> str:
     if size < 1000:
         return f"{size:.0f} B"
-    return f"{size / 1e3:.0f} kB" if size < 999_500 else f"{size / 1e6:.1f} MB"
+    if size < 999_500:
+        return f"{size / 1e3:.0f} kB"
+    return f"{size / 1e6:.1f} MB" if size < 999_950_000 else f"{size / 1e9:.1f} GB"
 
 
 @contextmanager

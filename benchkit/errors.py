@@ -29,6 +29,14 @@ class InputError(BenchkitError):
     status = Status.BAD_INPUT
 
 
+class SettingError(InputError):
+    """A target's setting turned out wrong in use. Whoever knows its file puts that in front."""
+
+    def __init__(self, key: str, fault: str) -> None:
+        super().__init__(f"{key}: {fault}")
+        self.key = key
+
+
 def suggest(word: str, valid: Iterable[str]) -> str:
     """A sentence that gives the nearest valid spelling, or all of them."""
     choices = sorted(valid)

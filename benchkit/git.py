@@ -53,7 +53,9 @@ class Repository:
         except subprocess.TimeoutExpired:
             raise GitError(f"git {arguments[0]} did not finish in {timeout:.0f} s") from None
         if done.returncode:
-            lines = done.stderr.decode(errors="replace").splitlines()
+            lines = (
+                (done.stdout[-500:] + done.stderr).decode(errors="replace").splitlines()
+            )  # hooks use stdout
             said = " ".join(" ".join(s for s in lines if not s.startswith("hint:")).split())
             raise GitError(f"git {arguments[0]} failed: {re.sub(r'//[^/ ]*@', '//', said)}")
         return done.stdout

@@ -1,7 +1,7 @@
 """How benches and their metrics are named."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,10 @@ class BenchName:
 
     def __str__(self) -> str:
         return f"{self.kind}.{self.name}.{self.variant}"
+
+    def on_threads(self, threads: int) -> "BenchName":
+        suffix = {0: "_mt", 1: ""}.get(threads, f"_t{threads}")
+        return replace(self, variant=self.variant + suffix)
 
     def metric(self, reading: str) -> str:
         return f"{self.kind}.{self.name}.{reading}.{self.variant}"

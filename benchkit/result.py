@@ -55,6 +55,7 @@ class Problem:
     name: str
     reason: str
     wrong_output: bool = False
+    failed_gate: bool = False
     unknown: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -119,7 +120,7 @@ class Result:
 
 
 _Record = TypeVar("_Record", Metric, Problem, Result)
-_LEFT_OUT_WHEN_EMPTY = ("workload", "labels", "wrong_output", "continues", "tools")
+_LEFT_OUT_WHEN_EMPTY = ("workload", "labels", "wrong_output", "failed_gate", "continues", "tools")
 
 
 def _to_document(record: Metric | Problem | Result) -> dict[str, Any]:

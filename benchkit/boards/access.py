@@ -1,5 +1,6 @@
 """Decides how a target is reached, and opens its board."""
 
+import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,8 +39,17 @@ class Access:
 def plan_access(target: Target, *, emulate: bool, ssh_config: Path | None) -> Access:
     """Only a target with no host at all is emulated unasked."""
     access = Access(target, emulate or target.host is None, ssh_config)
+    if target.recipe.platform.is_wasm and (access.is_remote or target.recipe.mode == "jit"):
+        raise InputError(
+            f"{target.name} runs only on this machine, in aot mode. Drop its host or mode."
+        )
     if not access.emulated:
         return access
+    if not emulate and target.host_variable in os.environ:
+        # An unset CI secret must not turn into an emulated run.
+        raise InputError(
+            f"{target.host_variable} is empty. Give it the board's address, or unset it."
+        )
     if not target.emulator:
         if emulate:
             raise InputError(f"--emulate: {target.name} has no `emulator`. Leave the flag out.")

@@ -1,7 +1,8 @@
 """The one interface to a board, whether it is this machine or at the end of an SSH link."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from benchkit.cache import Blob
@@ -57,8 +58,8 @@ class Board(ABC):
         return self.path(f"files/{blob.sha256}")
 
     @abstractmethod
-    def private_words(self) -> set[str]:
-        """Host names, user names and folders that a stored message must not hold."""
+    def hide(self, text: str) -> str:
+        """The board's own words, without its names and folders, so that they can be stored."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -67,3 +68,10 @@ class Board(ABC):
 def require_intact(blobs: Sequence[Blob]) -> None:
     if [blob for blob in blobs if blob.discard_if_damaged()]:
         raise BenchkitError("a file in the cache was damaged. Run this again to rebuild it.")
+
+
+def hide_words(text: str, words: Iterable[str]) -> str:
+    for word in sorted(words, key=len, reverse=True):
+        if word.strip("/"):
+            text = re.sub(rf"(?<![\w-]){re.escape(word)}(?![\w-])", "<hidden>", text)
+    return text

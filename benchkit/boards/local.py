@@ -14,6 +14,7 @@ from benchkit.boards.board import (
     Board,
     Completed,
     Survey,
+    hide_words,
     require_intact,
 )
 from benchkit.cache import Blob
@@ -55,8 +56,8 @@ class LocalBoard(Board):
     def path(self, name: str) -> str:
         return str(cache.folder() / name)
 
-    def private_words(self) -> set[str]:
-        return {platform.node(), str(cache.folder()), str(Path.home())}
+    def hide(self, text: str) -> str:
+        return hide_words(text, (platform.node(), str(cache.folder()), str(Path.home())))
 
     def close(self) -> None:
         pass

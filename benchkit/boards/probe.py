@@ -6,7 +6,7 @@ from typing import Any
 
 from benchkit.boards.board import Board, Survey
 from benchkit.config.target import Target
-from benchkit.errors import InputError
+from benchkit.errors import InputError, SettingError
 
 _CPUS = "/sys/devices/system/cpu"
 _FILES = (
@@ -15,6 +15,8 @@ _FILES = (
     "/proc/self/status",
     "/proc/device-tree/model",
     f"{_CPUS}/cpu*/cpu_capacity",
+    f"{_CPUS}/cpu*/topology/thread_siblings_list",
+    *(f"{_CPUS}/cpu*/cache/index*/{name}" for name in ("level", "size", "type")),
     f"{_CPUS}/cpu*/cpufreq/scaling_governor",
     f"{_CPUS}/cpu*/cpufreq/cpuinfo_max_freq",
 )
@@ -40,22 +42,38 @@ _ARM_PARTS = {
 @dataclass(frozen=True)
 class Probe:
     facts: dict[str, Any]  # stored with the run
-    core: int | None
+    cores: tuple[int, ...]  # in the order that threads take them; -1 where there is no pinning
+    physical_cores: int
 
 
 def probe(board: Board, target: Target) -> Probe:
     survey = board.survey(_FILES)
-    if not board.emulator:
+    if not (board.emulator or target.recipe.platform.is_wasm):
         _check_platform(survey, target)
     found = describe(survey, target)
     if survey.system == "Darwin":
-        brand = board.run(["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"], 30)
-        found.facts["cpu"] = brand.stdout.strip() or found.facts["cpu"]
+        found = _describe_mac(board, found)
     if board.emulator:
-        found.facts["emulator"] = " ".join(
-            [target.emulator[0].rpartition("/")[2], *board.emulator[1:]]
-        )
+        # Its other arguments may hold paths and secrets.
+        program, *rest = target.emulator
+        model = rest[rest.index("-cpu") :][:2] if "-cpu" in rest else []
+        found.facts["emulator"] = " ".join([program.rpartition("/")[2], *model])
     return found
+
+
+def _describe_mac(board: Board, found: Probe) -> Probe:
+    names = ("machdep.cpu.brand_string", "hw.physicalcpu", "hw.memsize")
+    lines = board.run(["/usr/sbin/sysctl", "-n", *names], 30).stdout.splitlines()
+    if len(lines) != 3 or not (lines[1] + lines[2]).isdecimal():
+        return found
+    cores = int(lines[1])
+    facts = {
+        "cpu": lines[0],
+        "cores": cores,
+        "physical_cores": cores,
+        "memory_bytes": int(lines[2]),
+    }
+    return Probe(found.facts | facts, (-1,) * cores, cores)
 
 
 def _check_platform(survey: Survey, target: Target) -> None:
@@ -72,7 +90,14 @@ def _check_platform(survey: Survey, target: Target) -> None:
 def describe(survey: Survey, target: Target) -> Probe:
     files = survey.files
     models = _core_models(files.get("/proc/cpuinfo", ""))
-    core = _choose_core(files, models, target)
+    ranked = _rank_cores(files, models, target)
+    core = ranked[0] if ranked else None
+    # One thread to each physical core before any gets a second.
+    siblings = {
+        n: files.get(f"{_CPUS}/cpu{n}/topology/thread_siblings_list", str(n)) for n in ranked
+    }
+    physical = [n for n in ranked if n == next(m for m in ranked if siblings[m] == siblings[n])]
+    cores = tuple(dict.fromkeys([*physical, *ranked])) or (-1,)
 
     def of_core(name: str) -> str:
         return files.get(f"{_CPUS}/cpu{core}/cpufreq/{name}", "").strip()
@@ -90,8 +115,32 @@ def describe(survey: Survey, target: Target) -> Probe:
         "memory_bytes": memory and int(memory[1]) * 1024,
         "governor": of_core("scaling_governor"),
         "max_hz": khz.isdecimal() and int(khz) * 1000,
+        "physical_cores": len(physical),
+        "caches": _caches(files, core),
+        "features": _features(files.get("/proc/cpuinfo", ""), target),
     }
-    return Probe({key: value for key, value in facts.items() if value}, core)
+    return Probe({key: value for key, value in facts.items() if value}, cores, len(physical) or 1)
+
+
+def _caches(files: dict[str, str], core: int | None) -> dict[str, int]:
+    """Bytes by level, for data."""
+    found = {}
+    for index in range(8):
+        level, size, kind = (
+            files.get(f"{_CPUS}/cpu{core}/cache/index{index}/{name}", "").strip()
+            for name in ("level", "size", "type")
+        )
+        if re.fullmatch(r"\d+K", size) and kind != "Instruction":
+            found[f"L{level}"] = int(size[:-1]) * 1024
+    return found
+
+
+def _features(cpuinfo: str, target: Target) -> list[str]:
+    """Those that matter to a kernel."""
+    listed = re.search(r"^(?:flags|Features)\s*:(.*)", cpuinfo, re.MULTILINE)
+    return [
+        name for name in target.recipe.platform.features if listed and name in listed[1].split()
+    ]
 
 
 def _core_models(cpuinfo: str) -> dict[int, str]:
@@ -113,24 +162,31 @@ def _model(fields: dict[str, str]) -> str:
     return fields.get("model name") or fields.get("uarch") or fields.get("isa", "")
 
 
-def _choose_core(files: dict[str, str], models: dict[int, str], target: Target) -> int | None:
-    """The target's own kind of core, else the fastest; the last such, as the first takes IRQs."""
+def _rank_cores(files: dict[str, str], models: dict[int, str], target: Target) -> list[int]:
+    """The target's own kind first, then the fastest; the last of equals, as core 0 takes IRQs."""
     usable = set(models)
     if allowed := re.search(r"Cpus_allowed_list:\s*([\d,-]+)", files.get("/proc/self/status", "")):
         spans = [[int(end) for end in span.split("-")] for span in allowed[1].split(",")]
         usable = {core for core in usable if any(s[0] <= core <= s[-1] for s in spans)}
     if target.core is not None:
         if usable and target.core not in usable:
-            raise InputError(
-                f"{target.name}: core: the board offers {sorted(usable)}, not {target.core}. "
-                "Correct it, or remove it to have one chosen."
+            raise SettingError(
+                "core",
+                f"the board offers {sorted(usable)}, not {target.core}. "
+                "Correct it, or remove it to have one chosen.",
             )
-        return target.core
+        usable.add(target.core)
 
-    def rank(core: int) -> tuple[bool, int, int, int]:
+    def rank(core: int) -> tuple[bool, bool, int, int, int]:
         names = ("cpu_capacity", "cpufreq/cpuinfo_max_freq")
         texts = (files.get(f"{_CPUS}/cpu{core}/{name}", "").strip() for name in names)
         capacity, khz = (int(text) if text.isdecimal() else 0 for text in texts)
-        return models[core].lower() == target.recipe.cpu, capacity, khz, core
+        return (
+            core == target.core,
+            models.get(core, "").lower() == target.recipe.cpu,
+            capacity,
+            khz,
+            core,
+        )
 
-    return max(usable, key=rank, default=None)
+    return sorted(usable, key=rank, reverse=True)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -10,14 +11,16 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 
+from filelock import FileLock
+
 from benchkit import cache, console
 from benchkit.build import sources
 from benchkit.build.bundle import Runner
 from benchkit.config.project import PACKAGE
 from benchkit.config.target import Recipe
-from benchkit.errors import BenchkitError, InputError
+from benchkit.errors import BenchkitError, InputError, SettingError, suggest
 from benchkit.kernels.families import families_of
-from benchkit.runner import protocol
+from benchkit.runner import layout, protocol
 
 TOOLS = ("numba", "llvmlite", "ziglang")
 _SHIM = PACKAGE / "runner" / "shim"
@@ -25,6 +28,13 @@ _SECONDS = 900
 _SYSTEMS = {
     # compiler-rt has memcpy, and the division that 32-bit Arm lacks.
     "linux": ("linux.c", "-nostdlib", "-static", "-ffreestanding", "-rtlib=compiler-rt"),
+    "wasi": (
+        "wasi.c",
+        "-nostdlib",
+        "-ffreestanding",
+        "-rtlib=compiler-rt",
+        "-Wl,-z,stack-size=262144",
+    ),
     "darwin": ("macos.c", "-rtlib=none"),
 }
 
@@ -33,9 +43,14 @@ def build_binary(recipe: Recipe) -> Runner:
     if recipe.platform.zig_triple is None:
         raise InputError(f"aot mode cannot build for {recipe.triple}. Use --mode jit.")
     key = cache.key_of(sources.digest(sources.AOT), sources.versions(*TOOLS), vars(recipe))
-    if found := cache.recall(key):
-        return Runner(found[0][0], found[1]["seconds"], cached=True)
+    # Under a lock, so that runs started together share one build.
+    with FileLock(cache.folder("builds") / f"{key}.lock"):
+        if found := cache.recall(key):
+            return Runner(found[0][0], found[1]["seconds"], cached=True)
+        return _build(recipe, key)
 
+
+def _build(recipe: Recipe, key: str) -> Runner:
     console.progress(f"compiling the {', '.join(recipe.kernels)} kernels for {recipe.triple}")
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
         folder = Path(scratch)
@@ -74,6 +89,7 @@ def _target_header(recipe: Recipe) -> str:
     return (
         f'#define PREFIX "{protocol.PREFIX}"\n'
         f"#define UNSUPPORTED_CPU {protocol.End.UNSUPPORTED_CPU.value}\n"
+        f"#define HUGE_PAGE {layout.HUGE_PAGE}\n#define HUGE_FROM {layout.HUGE_FROM}\n"
         f"#define FAMILIES {' '.join(entries)}\n"
     )
 
@@ -116,9 +132,20 @@ def _run(step: str, command: list[str], folder: Path, recipe: Recipe) -> None:
     except subprocess.TimeoutExpired:
         raise BenchkitError(f"{step} did not finish in {_SECONDS} s.") from None
     if "is not a recognized processor" in done.stderr:
-        raise InputError(
-            f"cpu: LLVM has no {recipe.cpu!r} for {recipe.triple}. Correct it in the target's "
-            "file, or remove it to build for any CPU of the kind."
+        raise SettingError(
+            "cpu",
+            f"LLVM has no {recipe.cpu!r} for {recipe.triple}. {suggest(recipe.cpu, _cpus(recipe))}",
         )
     if done.returncode:
         raise BenchkitError(f"{step} failed:\n{done.stderr.strip()[-4000:]}")
+
+
+def _cpus(recipe: Recipe) -> list[str]:
+    """LLVM tells its CPUs only by printing them."""
+    script = (
+        "import sys, llvmlite.binding as b; b.initialize_all_targets(); "
+        "b.Target.from_triple(sys.argv[1]).create_target_machine(cpu='help')"
+    )
+    command = [sys.executable, "-c", script, recipe.platform.llvm_triple]
+    said = subprocess.run(command, capture_output=True, text=True, timeout=_SECONDS).stderr
+    return re.findall(r"Select the (\S+) processor", said)

@@ -1,8 +1,8 @@
 """A bundle: all that measuring needs from a source tree. Its files are in the cache, by hash."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 
 from benchkit.cache import Blob
 from benchkit.errors import BenchkitError
@@ -29,6 +29,10 @@ class BuiltBench:
     flops: int
     program: Blob
     weights: Blob
+    threads: int = 1  # 0 for the board's physical cores
+    moved_bytes: int = 0
+    # For a lone product, by family: the dispatcher's pick, then what the other slots run.
+    kernels: Mapping[str, Sequence[str]] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,9 @@ class Bundle:
                         bench["flops"],
                         Blob(**bench["program"]),
                         Blob(**bench["weights"]),
+                        bench["threads"],
+                        bench["moved_bytes"],
+                        bench["kernels"],
                     )
                     for bench in index["benches"]
                 ),

@@ -55,6 +55,10 @@ def compile_runner(machine: Machine, *, assembly: bool = False) -> bytes:
 
     target = machine.create()
     module = numba_ir.extract(entry_point(machine.kernels), machine.symbol, target)
+    if machine.arch in ("x86_64", "aarch64"):
+        # Tiles are written in a good order, and LLVM's own makes a full one spill.
+        llvm.set_option("benchkit", "-enable-misched=false")
+        llvm.set_option("benchkit", "-pre-RA-sched=source")
     _optimise(module, target)
     foreign = [
         value.name

@@ -3,6 +3,7 @@
     SITE unpack WHEEL...             make SITE from wheels, with no pip and no network
     SITE compile FOLDER ARCH FAMILY...   compile the runner for this CPU, or find it cached
     SITE run CODE FAMILY ARGUMENT...     be that runner
+    SITE wasm FOLDER MODULE ARGUMENT...  be a WebAssembly runner, under wasmtime
 
 SITE is the folder that holds numba, or `-` where Python already has it.
 """
@@ -33,6 +34,10 @@ def main() -> int:
         return _unpack(Path(site), arguments)
     if site != "-":
         sys.path.append(str(Path(site).resolve()))
+    if action == "wasm":
+        from benchkit.runner import wasm_host
+
+        return wasm_host.main(*arguments)
     if action == "compile":
         return _compile(Path(arguments[0]), arguments[1], arguments[2:])
     return _run(Path(arguments[0]), arguments[1], arguments[2:])
@@ -128,7 +133,7 @@ def _write(path: Path, content: bytes) -> None:
 def _run(code: Path, family: str, arguments: list[str]) -> int:
     import llvmlite.binding as llvm
 
-    from benchkit.runner.python_shim import SYMBOLS
+    from benchkit.runner.python_shim import SYMBOLS, start
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
@@ -138,8 +143,6 @@ def _run(code: Path, family: str, arguments: list[str]) -> int:
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target)
     engine.add_object_file(llvm.ObjectFileRef.from_data(code.read_bytes()))
     engine.finalize_object()
-    signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.POINTER(ctypes.c_char_p))
-    run = signature(engine.get_function_address(f"benchkit_run_{family}"))
     _say("kernels", family)
-    encoded = [os.fsencode(argument) for argument in arguments]
-    return int(run(len(encoded), (ctypes.c_char_p * len(encoded))(*encoded)))
+    # Straight out: the pool's threads are still inside code that Python's exit would unload.
+    os._exit(start(engine.get_function_address(f"benchkit_run_{family}"), arguments))

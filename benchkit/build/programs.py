@@ -1,14 +1,17 @@
 """Lowers a bench to its program, unless the cache already has it."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from benchkit import cache, console
 from benchkit.build import sources
 from benchkit.build.bundle import BuiltBench
+from benchkit.config.benches import Bandwidth, Bench, Matmul, Net, Peak
 from benchkit.config.catalog import Download
-from benchkit.config.manifest import Bench, Matmul, Net
 from benchkit.config.platforms import Platform
+from benchkit.dispatch.dispatcher import Tuning
 from benchkit.errors import BenchkitError
 from benchkit.models.download import fetch
 
@@ -18,16 +21,19 @@ if TYPE_CHECKING:
 TOOLS = ("numpy", "onnx", "onnxruntime")
 
 
-def build_program(bench: Bench, platform: Platform) -> BuiltBench:
+def build_program(bench: Bench, platform: Platform, tuning: Tuning) -> BuiltBench:
     code = sources.digest(sources.LOWERING), sources.versions(*TOOLS)
-    key = cache.key_of(code, platform.arch, _identity(bench))
-    (program, weights), notes = cache.recall(key) or _lower(bench, platform, key)
-    return BuiltBench(bench.name, notes["workload"], notes["flops"], program, weights)
+    key = cache.key_of(code, platform.arch, tuning, _identity(bench))
+    (program, weights), notes = cache.recall(key) or _lower(bench, platform, tuning, key)
+    return BuiltBench(
+        name=bench.name, program=program, weights=weights, threads=bench.threads, **notes
+    )
 
 
 def _identity(bench: Bench) -> object:
-    if isinstance(bench, Matmul):
-        return vars(bench)
+    """One program serves every count of threads."""
+    if not isinstance(bench, Net):
+        return repr(replace(bench, threads=1))
     # A pinned model is known by its hash, so a warm run never opens it.
     pinned = bench.model.sha256 if isinstance(bench.model, Download) else None
     model = pinned or cache.file_digest(_model_file(bench))
@@ -38,18 +44,29 @@ def _model_file(bench: Net) -> Path:
     return fetch(bench.model) if isinstance(bench.model, Download) else bench.model
 
 
-def _lower(bench: Bench, platform: Platform, key: str) -> cache.Entry:
+def _lower(bench: Bench, platform: Platform, tuning: Tuning, key: str) -> cache.Entry:
     # NumPy and ONNX are imported only on a miss: they would double a warm run's overhead.
     from benchkit.models.matmul import lower_matmul
+    from benchkit.models.probes import lower_bandwidth, lower_peak
     from benchkit.models.program import ProgramBuilder
 
-    builder = ProgramBuilder(platform.arch, platform.bits)
-    workload = (
-        _lower_net(bench, builder) if isinstance(bench, Net) else lower_matmul(bench, builder)
-    )
+    lowerings: dict[type, Callable[..., str]] = {
+        Matmul: lower_matmul,
+        Net: _lower_net,
+        Peak: lower_peak,
+        Bandwidth: lower_bandwidth,
+    }
+    whole_pool = isinstance(bench, Matmul) and bench.whole_pool
+    builder = ProgramBuilder(platform.arch, platform.bits, tuning, whole_pool=whole_pool)
+    workload = lowerings[type(bench)](bench, builder)
     program = builder.finish()
-    blobs = [cache.store([program.code]), cache.store(program.weights)]
-    return cache.remember(key, blobs, {"workload": workload[:16], "flops": program.flops})
+    notes = {
+        "workload": workload[:16],
+        "flops": program.flops,
+        "moved_bytes": program.moved_bytes,
+        "kernels": program.kernels if isinstance(bench, Matmul) else {},
+    }
+    return cache.remember(key, [cache.store([program.code]), cache.store(program.weights)], notes)
 
 
 def _lower_net(bench: Net, builder: "ProgramBuilder") -> str:

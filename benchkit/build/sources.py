@@ -12,7 +12,14 @@ _COMPILER = ("build/__init__.py", "build/machine_code.py", "build/numba_ir.py")
 _RUNNER = ("__init__.py", "kernels", "runner", *_COMPILER)
 AOT = (*_RUNNER, "build/aot.py", "config/platforms.py")
 JIT = (*_RUNNER, "build/on_board.py")
-LOWERING = ("models", "kernels/codes.py", "kernels/families.py", "runner/layout.py")
+LOWERING = (
+    "models",
+    "dispatch",
+    "kernels/matmul/pool.py",
+    "kernels/codes.py",
+    "kernels/families.py",
+    "runner/layout.py",
+)
 
 
 def files(parts: tuple[str, ...]) -> dict[str, bytes]:

@@ -8,15 +8,18 @@ import json
 import subprocess
 import sys
 import tempfile
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from benchkit import __version__, console
 from benchkit.build import aot, jit, programs, sources
 from benchkit.build.bundle import Bundle
-from benchkit.config.manifest import Net, load_suite
+from benchkit.config.benches import Bench, Net
+from benchkit.config.manifest import load_suite
 from benchkit.config.project import Project
 from benchkit.config.target import Recipe
+from benchkit.dispatch.dispatcher import Tuning
 from benchkit.errors import BenchkitError, InputError, Status
 from benchkit.git import Repository
 from benchkit.models.download import DownloadError
@@ -30,15 +33,26 @@ class Request:
     recipe: Recipe
     manifest: Path | None = None
     pattern: str | None = None
+    ladder: Sequence[int] = ()
+    tuning: Tuning = field(default_factory=dict)
 
 
 def build_tree(project: Project, request: Request) -> Bundle:
+    return build_benches(
+        load_suite(project, request.manifest, request.pattern, request.ladder), request
+    )
+
+
+def build_benches(wanted: Sequence[Bench], request: Request) -> Bundle:
     """A bench that cannot be built is listed in the bundle, and the rest go on."""
     recipe = request.recipe
     benches, skipped, failed = [], [], []
-    for bench in load_suite(project, request.manifest, request.pattern):
+    for bench in wanted:
+        if bench.threads != 1 and recipe.platform.is_wasm:
+            skipped.append(Problem(str(bench.name), "wasm32-wasip1 has no threads."))
+            continue
         try:
-            benches.append(programs.build_program(bench, recipe.platform))
+            benches.append(programs.build_program(bench, recipe.platform, request.tuning))
         except InputError as fault:
             manifest = request.manifest or "the default manifest"
             raise InputError(f"{manifest}: {bench.name}: {fault}") from None
@@ -96,7 +110,7 @@ def _serve() -> Status:
         tuple(given["requires"]),
     )
     manifest = Path(message["manifest"]) if message["manifest"] else None
-    request = Request(recipe, manifest, message["pattern"])
+    request = Request(recipe, manifest, message["pattern"], message["ladder"], message["tuning"])
     try:
         print(build_tree(Project(Path.cwd()), request).to_json())
     except BenchkitError as fault:

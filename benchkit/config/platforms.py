@@ -28,6 +28,7 @@ _FEATURES = {
         "a": (0, 0), "c": (0, 2), "d": (0, 3), "f": (0, 5), "m": (0, 12),
         "v": (1, 0), "zvl256b": (1, 1),
     },
+    "wasm32": {},
 }
 # fmt: on
 
@@ -46,7 +47,11 @@ class Platform:
 
     @property
     def bits(self) -> int:
-        return 32 if self.arch == "arm" else 64
+        return 32 if self.arch in ("arm", "wasm32") else 64
+
+    @property
+    def is_wasm(self) -> bool:
+        return self.arch == "wasm32"
 
     @property
     def features(self) -> Mapping[str, tuple[int, int]]:
@@ -87,6 +92,9 @@ PLATFORMS = {
     **{triple.replace("musl", "gnu"): each for triple, each in _LINUX.items()},
     "aarch64-apple-darwin": Platform(
         "aarch64", "darwin", "arm64-apple-macosx13.0", "apple-m1", _ARM64, "aarch64-macos.13.0"
+    ),
+    "wasm32-wasip1": Platform(
+        "wasm32", "wasi", "wasm32-unknown-wasip1", "generic", (), "wasm32-wasi"
     ),
     "x86_64-pc-windows-msvc": Platform(
         "x86_64", "windows", "x86_64-pc-windows-msvc", "x86-64", _X86, None

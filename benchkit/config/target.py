@@ -3,14 +3,17 @@
 import os
 import re
 import shlex
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from benchkit.config import tuning
+from benchkit.config.address import FORM, split_address
 from benchkit.config.platforms import PLATFORMS, Platform, host_triple
 from benchkit.config.project import Project, user_folder
 from benchkit.config.toml import Table
+from benchkit.dispatch.dispatcher import Tuning
 from benchkit.errors import InputError, suggest
 from benchkit.kernels.families import families_of
 from benchkit.result import SAFE_NAME
@@ -47,6 +50,8 @@ class Target:
     python: str = "python3"
     bench_timeout: int | None = None
     continues: dict[str, str] | None = None
+    tuning: Tuning = field(default_factory=dict)
+    sources: Mapping[str, Path] = field(default_factory=dict)  # the file that set each key
 
     @property
     def host_variable(self) -> str:
@@ -74,6 +79,19 @@ def _text(table: Table, key: str) -> str:
     return table.require(key, str).strip()
 
 
+def _host(table: Table, key: str) -> str:
+    if split_address(host := _text(table, key)) is None:
+        raise table.error(key, FORM)
+    return host
+
+
+def checked_host(host: str, source: str) -> str:
+    """The message leaves the value out, as it may hold a password."""
+    if split_address(host) is None:
+        raise InputError(f"{source} {FORM}")
+    return host.strip()
+
+
 _READERS: dict[str, Callable[[Table, str], Any]] = {
     "description": _text,
     "triple": lambda table, key: table.choice(key, PLATFORMS),
@@ -82,10 +100,10 @@ _READERS: dict[str, Callable[[Table, str], Any]] = {
     "kernels": Table.strings,
     "requires": Table.strings,
     "emulator": _emulator,
-    "host": _text,
+    "host": _host,
     "board_id": _text,
     "core": lambda table, key: table.between(key, int, 0, 1023),
-    "folder": _text,
+    "folder": lambda table, key: table.matching(key, r"[^~].*|~|~/.*", "a path, with ~ only as ~/"),
     "python": _text,
     "bench_timeout": lambda table, key: table.between(key, int, 1, 86400),
     "continues": _continues,
@@ -94,7 +112,11 @@ _READERS: dict[str, Callable[[Table, str], Any]] = {
 
 def target_names(project: Project) -> list[str]:
     folders = (*project.layers("targets"), user_folder() / "targets")
-    stems = {path.stem.removesuffix(".local") for each in folders for path in each.glob("*.toml")}
+    stems = {
+        re.sub(r"\.(local|tuning)$", "", path.stem)
+        for each in folders
+        for path in each.glob("*.toml")
+    }
     return sorted((stem for stem in stems if not stem.startswith(".")), key=_local_first)
 
 
@@ -107,6 +129,10 @@ def _files(project: Project, name: str) -> list[Path]:
     folders = (*project.layers("targets"), user_folder() / "targets")
     overlay = project.root / "targets" / f"{name}.local.toml"
     return [path for path in (*(f / f"{name}.toml" for f in folders), overlay) if path.exists()]
+
+
+def tuning_file(project: Project, name: str) -> Path:
+    return project.root / "targets" / f"{name}{tuning.SUFFIX}"
 
 
 def load_target(project: Project, name: str) -> Target:
@@ -134,8 +160,19 @@ def load_target(project: Project, name: str) -> Target:
             f"{files[0]}: triple: missing. Add it for a new target, or name the file after the "
             f"target that it overlays. {others}"
         )
-    target = Target(name, _take_recipe(values, sources), **values)
-    return target.overridden(host=os.environ.get(target.host_variable, "").strip())
+    recipe = _take_recipe(values, sources)
+    if recipe.platform.is_wasm:
+        values.setdefault("host", THIS_MACHINE)
+    prices = tuning.read_tuning(tuning_file(project, name), recipe.platform.arch)
+    target = Target(
+        name,
+        recipe,
+        tuning=prices,
+        sources={key: table.path for key, table in sources.items()},
+        **values,
+    )
+    given = os.environ.get(target.host_variable, "").strip()
+    return target.overridden(host=given and checked_host(given, target.host_variable))
 
 
 def _take_recipe(values: dict[str, Any], sources: dict[str, Table]) -> Recipe:

@@ -3,7 +3,7 @@
 import random
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -35,16 +35,24 @@ class DataBranch:
     def check(self, *, push: bool) -> None:
         """Refuse now what would otherwise fail after the measuring."""
         try:
+            if self.name.startswith("refs/"):
+                raise GitError
+            self.repository.run("check-ref-format", "--branch", self.name)
             self.repository.run("check-ref-format", self._ref)
         except GitError:
             raise InputError(f"{self.name!r} cannot be a branch. Correct --data-branch.") from None
-        if f"branch {self._ref}" in self.repository.text("worktree", "list", "--porcelain").split(
-            "\n"
-        ):
+        if self._is_in_use():
             raise InputError(
                 f"{self.name} is checked out, and recording would change that working tree. "
-                "Switch it to another branch or detach it, or use --no-record."
+                "Switch it to another branch, or use --no-record."
             )
+        for ref in self.repository.text(
+            "for-each-ref", "--format=%(refname)", "refs/heads"
+        ).split():
+            if ref.startswith(f"{self._ref}/") or self._ref.startswith(f"{ref}/"):
+                raise InputError(f"git cannot have both {ref} and {self.name}. Give --data-branch.")
+        for ref in (self._ref, self._tracking):
+            self._refuse_code(self.repository.commit(ref))
         if push and not self._has_remote():
             raise InputError(
                 f"--push: there is no remote {self.remote!r}. Add it, or give --remote."
@@ -64,6 +72,8 @@ class DataBranch:
             commit = trees.commit_changes(self.repository, parent, changes, _message(result))
             if (fault := self._move(tip, commit)) is None:
                 return True
+            if not _lost_a_race(fault):
+                break
         raise BenchkitError(f"cannot update {self.name}: {fault}")
 
     def push(self) -> None:
@@ -83,7 +93,14 @@ class DataBranch:
                 break
         raise BenchkitError(str(fault))
 
-    def recent(self, target: str, now: datetime, months: int, limit: int) -> Iterator[Result]:
+    def recent(
+        self,
+        target: str,
+        now: datetime,
+        months: int,
+        limit: int,
+        unreadable: Callable[[InputError], None],
+    ) -> Iterator[Result]:
         """Newest first, opening only the folders of the last `months` months."""
         if (tip := self.repository.commit(self._ref)) is None:
             return
@@ -92,13 +109,39 @@ class DataBranch:
         paths = self._runs(tip, *(_folder(target, year, month + 1) for year, month in folders))
         for path in sorted(paths, reverse=True)[:limit]:
             content = self.repository.run("cat-file", "blob", f"{tip}:{path}")
-            yield Result.from_json(content, f"{self.name}:{path}")
+            try:
+                yield Result.from_json(content, f"{self.name}:{path}")
+            except InputError as fault:
+                unreadable(fault)
 
     def _runs(self, commit: str, *folders: str) -> dict[str, str]:
         """Ids by path. Files that are not benchkit's are passed over."""
         paths = trees.entries(self.repository, commit, "--", *folders)
         found = ((path, _RUN_FILE.fullmatch(path.rpartition("/")[2])) for path in paths)
         return {path: match["id"] for path, match in found if match}
+
+    def _is_in_use(self) -> bool:
+        """A rebase counts too: aborting it would drop whatever was recorded meanwhile."""
+        common = self.repository.root / self.repository.text("rev-parse", "--git-common-dir")
+        rebases = (
+            *common.glob("rebase-*/head-name"),
+            *common.glob("worktrees/*/rebase-*/head-name"),
+        )
+        worktrees = self.repository.text("worktree", "list", "--porcelain").split("\n")
+        return f"branch {self._ref}" in worktrees or any(
+            p.read_text().strip() == self._ref for p in rebases
+        )
+
+    def _refuse_code(self, commit: str | None) -> None:
+        try:
+            shared = commit and self.repository.text("merge-base", "HEAD", commit)
+        except GitError:  # no common ancestor, or no HEAD yet
+            return
+        if shared:
+            raise InputError(
+                f"{self.name} shares history with your code, and runs go on an orphan branch. "
+                "Give --data-branch another name."
+            )
 
     def _has_remote(self) -> bool:
         return self.remote in self.repository.text("remote").split("\n")
@@ -118,15 +161,18 @@ class DataBranch:
         """The remote's tip, or None if it has no such branch."""
         quiet = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
         refspec = f"+{self._ref}:{self._tracking}"
-        try:
-            self.repository.run(
-                "fetch", *quiet, "--", self.remote, refspec, env=trees.IDENTITY, timeout=timeout
-            )
-        except GitError as fault:
-            if "couldn't find remote ref" in str(fault):
-                return None
-            raise
-        return self.repository.commit(self._tracking)
+        for _ in _attempts():
+            try:
+                arguments = ("fetch", *quiet, "--", self.remote, refspec)
+                self.repository.run(*arguments, env=trees.IDENTITY, timeout=timeout)
+                break
+            except GitError as fault:
+                if "couldn't find remote ref" in str(fault):
+                    return None
+                if not _lost_a_race(fault):
+                    raise
+        self._refuse_code(theirs := self.repository.commit(self._tracking))
+        return theirs
 
     def _reapplied(self, tip: str, base: str) -> str:
         ours = self.repository.text("rev-list", "--reverse", "--no-merges", tip, f"^{base}").split()
@@ -157,6 +203,10 @@ class DataBranch:
         except GitError as fault:
             return fault
         return None
+
+
+def _lost_a_race(fault: GitError) -> bool:
+    return "cannot lock ref" in str(fault) or "unable to update local ref" in str(fault)
 
 
 def _attempts() -> Iterator[int]:

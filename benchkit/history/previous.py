@@ -2,11 +2,16 @@
 
 from collections.abc import Collection
 
+from benchkit import console
 from benchkit.history.branch import DataBranch
 from benchkit.history.series import precedes
 from benchkit.result import Result
 
 _MONTHS, _RUNS = 3, 20
+
+
+def _pass_over(fault: Exception) -> None:
+    console.warn(f"passing over an earlier run: {fault}")
 
 
 def previous_values(
@@ -15,7 +20,7 @@ def previous_values(
     found: dict[str, float] = {}
     continued = [result.continues["device"]] if result.continues else []
     for target in dict.fromkeys([result.target, *continued]):
-        for earlier in branch.recent(target, result.started_at, _MONTHS, _RUNS):
+        for earlier in branch.recent(target, result.started_at, _MONTHS, _RUNS, _pass_over):
             for name in metrics:
                 if (
                     name not in found

@@ -4,13 +4,15 @@ from enum import IntEnum
 
 
 class Kernel(IntEnum):
-    GEMM = 1
+    MATMUL = 1
     ELEMENTWISE = 2
     COPY = 3
     GATHER = 4
     SOFTMAX = 5
     ROW_SUM = 6
     INT_TO_FLOAT = 7
+    PEAK = 8
+    READ = 9
 
 
 class Function(IntEnum):

@@ -1,14 +1,22 @@
-"""CPU families. A new CPU is a row here; the kernels read these fields as constants."""
+"""CPU families. A new CPU is an entry here; the kernels read its fields as constants."""
 
-# ruff: noqa: E501
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from benchkit.kernels.matmul.pool import (
+    BLOCK_WORDS,
+    STRIP_WORDS,
+    UNPACKED_A,
+    Arithmetic,
+    DType,
+    Method,
+    PoolKernel,
+    Tile,
+)
 
 # Packed B is cut into panels of this many columns. All families of an architecture share the
 # width, so that one program serves whichever family a binary picks at run time.
-PANEL_WIDTH = {"x86_64": 16, "aarch64": 12, "arm": 8, "riscv64": 16}
-
-# No family packs more of B at once, so lowering can size the workspace without knowing the CPU.
-MAX_BLOCK_FLOATS = 64 * 1024
+PANEL_WIDTH = {"x86_64": 16, "aarch64": 12, "arm": 8, "riscv64": 16, "wasm32": 8}
 
 
 @dataclass(frozen=True)
@@ -17,58 +25,226 @@ class Family:
     arch: str
     features: str  # what LLVM may use on top of the target's CPU
     needs: tuple[str, ...]  # the same, as the runner's start-up check names it
-    lanes: int  # floats in a vector
-    rows: int  # the register tile is rows x (vectors * lanes)
-    vectors: int
-    row_step: int  # shorter tiles, for the last rows of C, come in multiples of this
-    unroll: int  # steps of K in one turn of the inner loop; more can make LLVM spill
-    depth: int  # KC: a rows x depth strip of A stays in L1
-    block: int  # floats of packed B, KC x NC, that stay in L2
+    lanes: int  # 32-bit lanes in a vector
+    pool: tuple[PoolKernel, ...]
+    unroll: int = 2  # steps of K in one turn of the inner loop; more can make LLVM spill
+    depth: int = 256  # KC: a strip of A this deep stays in L1
+    block: int = 32 * 1024  # KC x NC: this many words of packed B stay in L2
     by_lane: bool = False  # multiply by a lane of a loaded vector, not by a broadcast load
+    converts_f16: bool = False  # in hardware
 
     def __post_init__(self) -> None:
-        within_panel = self.panel % self.columns == 0
-        panel_a_vector = self.lanes == self.panel and self.vectors <= 2
-        if not (within_panel or panel_a_vector):
-            raise ValueError(f"{self.name}: the tile would read past the last panel of B")
-        if not self.depth * max(self.panel, self.columns) <= self.block <= MAX_BLOCK_FLOATS:
-            raise ValueError(f"{self.name}: block must hold one tile and fit the workspace")
-        if self.by_lane and self.row_step % self.lanes:
-            raise ValueError(f"{self.name}: by_lane needs whole vectors of rows")
+        if self.panel % self.lanes:
+            raise ValueError(f"{self.name}: a panel of B must hold whole vectors")
+        if self.block > BLOCK_WORDS or self.rows * (self.depth + self.lanes) > STRIP_WORDS:
+            raise ValueError(f"{self.name}: its blocks must fit a thread's scratch memory")
+        for each in self.pool:
+            if self.by_lane and each.method == Method.PACKED and each.rows % self.lanes:
+                raise ValueError(f"{self.name}: by_lane needs whole vectors of rows")
+            if each.method == Method.PANELS and self.panel % (each.vectors * self.lanes):
+                raise ValueError(f"{self.name}: a direct tile cannot straddle panels")
+
+    def runs_on(self, llvm_features: set[str]) -> bool:
+        wanted = {name[1:] for name in self.features.split(",") if name.startswith("+")}
+        return wanted <= llvm_features
+
+    @property
+    def index(self) -> int:
+        return list(families_of(self.arch)).index(self.name)
 
     @property
     def panel(self) -> int:
         return PANEL_WIDTH[self.arch]
 
     @property
-    def columns(self) -> int:
-        return self.vectors * self.lanes
+    def rows(self) -> int:
+        """Of the tallest packed tile, and so of a strip of A."""
+        return max(each.rows for each in self.pool if each.method == Method.PACKED)
 
-    def runs_on(self, llvm_features: set[str]) -> bool:
-        wanted = {name[1:] for name in self.features.split(",") if name.startswith("+")}
-        return wanted <= llvm_features
+    @property
+    def accumulators(self) -> int:
+        return max(each.rows * each.vectors for each in self.pool)
+
+    @property
+    def dot_room(self) -> int:
+        return max(self.accumulators, self.lanes)
+
+    @property
+    def peak_sums(self) -> int:
+        """As many independent sums as are known to fit the registers."""
+        return self.pool[0].rows * self.pool[0].vectors
+
+    def tiles_of(self, kernel: PoolKernel) -> list[Tile]:
+        """The kernel's own tile, and smaller ones for the edges of C."""
+        direct = kernel.method != Method.PACKED
+        adjacent = direct or self.panel % (kernel.vectors * self.lanes) == 0
+        main = Tile(kernel.rows, kernel.vectors, kernel.arithmetic, direct, adjacent)
+        if kernel.method == Method.DOT:
+            return [main._replace(vectors=n) for n in range(kernel.vectors, 0, -1)]
+        narrow = [main._replace(vectors=n) for n in (1, 2) if n < kernel.vectors]
+        step = 4 if kernel.rows > 6 or (self.by_lane and not direct) else 2
+        short = [main._replace(rows=n) for n in range(step, kernel.rows, step)]
+        return [main, *narrow, *short]
+
+    def _table(self, *methods: Method) -> tuple[Tile, ...]:
+        kernels = (each for each in self.pool if each.method in methods)
+        return tuple(dict.fromkeys(tile for each in kernels for tile in self.tiles_of(each)))
+
+    # The tables that `lang.specialise` compiles a function for, row by row.
+
+    @cached_property
+    def tiles(self) -> tuple[Tile, ...]:
+        return self._table(Method.PACKED, *UNPACKED_A)
+
+    @cached_property
+    def dot_tiles(self) -> tuple[tuple[int, int, int], ...]:
+        shapes = [tile[:2] for tile in self._table(Method.DOT)]
+        return tuple(
+            (dtype, *shape) for dtype in (DType.F32, DType.F16, DType.I8) for shape in shapes
+        )
+
+    @cached_property
+    def formats(self) -> tuple[tuple[int, int], ...]:
+        """By `format_index`: each type as floats, then each arithmetic that has its own."""
+        present = {each.arithmetic for each in self.pool}
+        native = [
+            (DType.F16 if a == Arithmetic.HALF else DType.I8, a) for a in list(Arithmetic)[1:]
+        ]
+        converted = [(dtype, Arithmetic.FLOAT) for dtype in (DType.F32, DType.F16, DType.I8)]
+        return (*converted, *(each if each[1] in present else () for each in native))  # type: ignore[return-value]
+
+    def has(self, arithmetic: Arithmetic) -> bool:
+        return any(each.arithmetic == arithmetic for each in self.pool)
 
 
-_K = 1024
-_AVX2 = ("avx2", "fma")
-# LLVM splits vmla to dodge a hazard that a tile's independent sums never meet.
-_NEON32 = "+neon,-slowfpvmlx,-expand-fp-mlx,-vmlx-hazards"
+def _pool(**shapes: str) -> tuple[PoolKernel, ...]:
+    """Shapes as ROWSxVECTORS, by method or, for packed ones, by arithmetic."""
+    kernels = []
+    for kind, listed in {**shapes, "generic": "1x1"}.items():
+        method = Method.__members__.get(kind.upper(), Method.PACKED)
+        arithmetic = Arithmetic.__members__.get(kind.upper(), Arithmetic.FLOAT)
+        for rows, vectors in (shape.split("x") for shape in listed.split()):
+            kernels.append(PoolKernel(method, int(rows), int(vectors), arithmetic))
+    return tuple(kernels)
+
+
+_AVX2 = Family(
+    "avx2",
+    "x86_64",
+    "+avx2,+fma,+f16c",
+    ("avx2", "fma", "f16c"),
+    lanes=8,
+    pool=_pool(
+        packed="6x2 12x1",
+        panels="6x2",
+        direct="6x2 8x1 1x8",
+        stream="6x2 1x8",
+        dot="4x3 8x1",
+        pairs="6x2",
+    ),
+    unroll=4,
+    depth=512,
+    block=64 * 1024,
+    converts_f16=True,
+)
+_AVX512 = replace(
+    _AVX2,
+    name="avx512",
+    features=f"{_AVX2.features},+avx512f,+avx512bw",
+    needs=(*_AVX2.needs, "avx512f", "avx512bw"),
+    lanes=16,
+    pool=_pool(packed="12x2 8x3", direct="6x4 1x8", stream="6x4 1x8", dot="6x4 8x1", pairs="12x2"),
+    unroll=2,
+    block=96 * 1024,
+)
+# Sixteen 128-bit registers and no fused multiply-add, which takes one for its product.
+_SSE2 = Family(
+    "sse2",
+    "x86_64",
+    "",
+    (),
+    lanes=4,
+    pool=_pool(
+        packed="4x2 6x2",
+        panels="4x2",
+        direct="4x2 1x8",
+        stream="4x2 1x8",
+        dot="4x2 8x1",
+        pairs="4x2",
+    ),
+)
+_NEON64_SHAPES = {"packed": "8x3 8x2", "direct": "4x4 1x8", "stream": "4x4 1x8", "dot": "4x4 8x1"}
+_NEON64 = Family(
+    "neon64",
+    "aarch64",
+    "+neon",
+    ("asimd",),
+    lanes=4,
+    pool=_pool(**_NEON64_SHAPES),
+    unroll=4,
+    by_lane=True,
+    converts_f16=True,
+)
+_NEON82 = replace(
+    _NEON64,
+    name="neon82",
+    features="+neon,+dotprod,+fullfp16",
+    needs=("asimd", "asimddp", "asimdhp"),
+    pool=_pool(**_NEON64_SHAPES, half="8x3", quads="8x3"),
+)
+_NEON32 = Family(
+    "neon32",
+    "arm",
+    # LLVM splits vmla to dodge a hazard that a tile's independent sums never meet.
+    "+neon,-slowfpvmlx,-expand-fp-mlx,-vmlx-hazards",
+    ("neon",),
+    lanes=4,
+    pool=_pool(packed="4x2", direct="4x2 1x4", stream="4x2 1x4", dot="4x2"),
+    by_lane=True,
+)
+_RVV256 = Family(
+    "rvv256",
+    "riscv64",
+    "+v,+zvl256b",
+    ("v", "zvl256b"),
+    lanes=16,  # two registers
+    pool=_pool(packed="6x2 12x1", direct="6x2 1x4", stream="6x2 1x4", dot="4x2"),
+)
+_RVV128 = replace(
+    _RVV256,
+    name="rvv128",
+    features="+v",
+    needs=("v",),
+    lanes=8,  # two registers
+)
+_SCALAR = Family(
+    "scalar",
+    "riscv64",
+    "",
+    (),
+    lanes=1,
+    pool=_pool(packed="4x4", panels="4x4", direct="4x4 1x8", stream="4x4 1x8", dot="4x2"),
+    depth=128,
+)
+_FEW_SCALARS = _pool(packed="2x4 4x2", panels="2x4", direct="2x4 1x8", stream="2x4 1x8", dot="4x2")
+_SIMD128 = replace(_SSE2, name="simd128", arch="wasm32", features="+simd128")
 
 # Best first within an architecture.
-# fmt: off
 FAMILIES = (
-    #      name      arch       LLVM features    needs                lanes rows vec step unroll KC  block
-    Family("avx512", "x86_64",  "+avx512f,+fma", (*_AVX2, "avx512f"), 16,   12,  2,  4,   4,    384, 64 * _K),
-    Family("avx2",   "x86_64",  "+avx2,+fma",    _AVX2,               8,    6,   2,  2,   4,    384, 48 * _K),
-    Family("sse2",   "x86_64",  "",              (),                  4,    4,   2,  2,   4,    256, 32 * _K),
-    Family("neon64", "aarch64", "+neon",         ("asimd",),          4,    8,   3,  4,   1,    256, 32 * _K, True),
-    Family("neon32", "arm",     _NEON32,         ("neon",),           4,    4,   2,  4,   2,    256, 32 * _K, True),
-    Family("scalar", "arm",     "-neon,-d32",    (),                  1,    2,   4,  2,   2,    256, 16 * _K),
-    Family("rvv256", "riscv64", "+v,+zvl256b",   ("v", "zvl256b"),    16,   6,   2,  2,   2,    256, 32 * _K),
-    Family("rvv128", "riscv64", "+v",            ("v",),              16,   6,   1,  2,   2,    256, 32 * _K),
-    Family("scalar", "riscv64", "",              (),                  1,    4,   4,  2,   2,    128, 32 * _K),
+    _AVX512,
+    _AVX2,
+    _SSE2,
+    _NEON82,
+    _NEON64,
+    _NEON32,
+    replace(_SCALAR, arch="arm", features="-neon,-d32", pool=_FEW_SCALARS, depth=256),
+    _RVV256,
+    _RVV128,
+    _SCALAR,
+    replace(_SIMD128, name="relaxed", features="+simd128,+relaxed-simd"),
+    _SIMD128,
+    replace(_SCALAR, arch="wasm32", features="-simd128", pool=_FEW_SCALARS, depth=256),
 )
-# fmt: on
 
 
 def families_of(arch: str) -> dict[str, Family]:

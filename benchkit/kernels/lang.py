@@ -136,3 +136,84 @@ def never_inline(_: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(), emit
+
+
+@primitive
+def skip(_: Any, pointer: Any, count: Any) -> Any:
+    """The pointer `count` bytes further on."""
+
+    def emit(_c: Any, builder: Any, _s: Any, arguments: Any) -> Any:
+        moved = builder.gep(builder.bitcast(arguments[0], cgutils.voidptr_t), [arguments[1]])
+        return builder.bitcast(moved, arguments[0].type)
+
+    return pointer(pointer, types.int64), emit
+
+
+@primitive
+def load_pointer(_: Any, place: Any, dtype: Any) -> Any:
+    """The pointer to `dtype` that `store_pointer` left at `place`."""
+    result = types.CPointer(dtype.instance_type)
+
+    def emit(context: Any, builder: Any, _s: Any, arguments: Any) -> Any:
+        return builder.load(
+            builder.bitcast(arguments[0], context.get_value_type(result).as_pointer())
+        )
+
+    return result(place, dtype), emit
+
+
+@primitive
+def store_pointer(_: Any, place: Any, pointer: Any) -> Any:
+    def emit(context: Any, builder: Any, _s: Any, arguments: Any) -> Any:
+        builder.store(arguments[1], builder.bitcast(arguments[0], arguments[1].type.as_pointer()))
+        return context.get_dummy_value()
+
+    return types.none(place, pointer), emit
+
+
+@primitive
+def specialise(typing: Any, cpu: Any, table: Any, index: Any, function: Any, rest: Any) -> Any:
+    """Call the inlined `function(cpu, *row, *rest)` for row `index` of a table of the family's.
+
+    numba compiles the function once, and LLVM makes a copy for each row, in which the row's
+    values are constants. An empty row does nothing.
+    """
+    if not isinstance(table, types.StringLiteral):
+        return None
+    rows = getattr(cpu.family, table.literal_value)
+    rest = types.Tuple([types.unliteral(each) for each in rest])
+    kinds = (cpu, *[types.int64] * len(rows[0]), *rest)
+    signature = typing.resolve_function_type(function, kinds, {})
+
+    def emit(context: Any, builder: Any, _s: Any, arguments: Any) -> Any:
+        values = cgutils.unpack_tuple(builder, arguments[4], len(rest))
+        done = builder.append_basic_block("specialised")
+        switch = builder.switch(arguments[2], done)
+        for number, row in enumerate(rows):
+            if row:
+                case = builder.append_basic_block(f"row{number}")
+                switch.add_case(arguments[2].type(number), case)
+                builder.position_at_end(case)
+                constants = [context.get_constant(types.int64, int(each)) for each in row]
+                context.get_function(function, signature)(
+                    builder, [arguments[0], *constants, *values]
+                )
+                builder.branch(done)
+        builder.position_at_end(done)
+        return context.get_dummy_value()
+
+    return types.none(cpu, table, types.int64, function, rest), emit
+
+
+@inlined
+def ceil_div(x: int, y: int) -> int:
+    return (x + y - 1) // y
+
+
+@inlined
+def share(total: int, unit: int, part: int, parts: int) -> tuple[int, int]:
+    """The start and end of one thread's part of `total`, which is divided in whole units."""
+    if parts == 1:
+        return 0, total
+    units = ceil_div(total, unit)
+    return units * part // parts * unit, min(total, units * (part + 1) // parts * unit)

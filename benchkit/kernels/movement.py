@@ -4,13 +4,13 @@ import numpy as np
 
 from benchkit.kernels.families import Family
 from benchkit.kernels.lang import Pointer, at, kernel, never_inline
-from benchkit.kernels.simd import load_upto, store_upto
+from benchkit.kernels.simd import load, store_upto
 
 
 @kernel
 def _copy_run(cpu: Family, n: int, x: Pointer, out: Pointer) -> None:
     for p in range(0, n, cpu.lanes):
-        store_upto(cpu, out, p, n, load_upto(cpu, x, p, n, 0.0))
+        store_upto(cpu, out, p, n, load(cpu, x, p))
 
 
 @kernel

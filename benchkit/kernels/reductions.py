@@ -4,14 +4,17 @@ import numpy as np
 
 from benchkit.kernels.families import Family
 from benchkit.kernels.functions import exp
-from benchkit.kernels.lang import Pointer, at, kernel, never_inline
+from benchkit.kernels.lang import Pointer, at, kernel, never_inline, share
 from benchkit.kernels.simd import load_upto, max_lanes, splat, store_upto, sum_lanes, where_less
 
 
 @kernel
-def row_sum(cpu: Family, rows: int, n: int, divisor: int, x: Pointer, out: Pointer) -> None:
+def row_sum(
+    cpu: Family, rows: int, n: int, divisor: int, x: Pointer, out: Pointer, part: int, parts: int
+) -> None:
     never_inline()
-    for row in range(rows):
+    first, last = share(rows, 1, part, parts)
+    for row in range(first, last):
         total = splat(cpu, 0.0)
         for p in range(0, n, cpu.lanes):
             total += load_upto(cpu, at(x, row * n), p, n, 0.0)
@@ -19,9 +22,12 @@ def row_sum(cpu: Family, rows: int, n: int, divisor: int, x: Pointer, out: Point
 
 
 @kernel
-def softmax(cpu: Family, rows: int, n: int, x: Pointer, out: Pointer) -> None:
+def softmax(
+    cpu: Family, rows: int, n: int, x: Pointer, out: Pointer, part: int, parts: int
+) -> None:
     never_inline()
-    for row in range(rows):
+    first, last = share(rows, 1, part, parts)
+    for row in range(first, last):
         source, result = at(x, row * n), at(out, row * n)
         largest = splat(cpu, -np.inf)
         for p in range(0, n, cpu.lanes):

@@ -2,6 +2,7 @@
 
 Each word is one generic LLVM vector operation, which the back end maps to AVX, NEON or RVV, or
 to scalar code where `lanes` is 1. Vectors also take `+ - * /`, with each other and with numbers.
+A load may run past the end of a buffer by up to a page: the runner allocates that much more.
 """
 
 import operator
@@ -36,7 +37,7 @@ class _VectorModel(extending.models.PrimitiveModel):  # type: ignore[misc]
 extending.register_model(VectorType)(_VectorModel)
 
 
-def _call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
+def call_llvm(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     function = cgutils.get_or_insert_function(builder.module, signature, name)
     return builder.call(function, arguments, **options)
@@ -48,12 +49,12 @@ def _repeat(builder: Any, scalar: Any, lanes: int) -> Any:
     return builder.shuffle_vector(first, empty, ir.VectorType(_I32, lanes)([0] * lanes))
 
 
-def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
+def _lane_mask(builder: Any, count: Any, lanes: int) -> Any:
     index = ir.VectorType(_I32, lanes)(list(range(lanes)))
     return builder.icmp_signed("<", index, _repeat(builder, builder.trunc(count, _I32), lanes))
 
 
-def _lanewise(operands: tuple[Any, ...], operation: Callable[..., Any]) -> Any:
+def lanewise(operands: tuple[Any, ...], operation: Callable[..., Any]) -> Any:
     """Type and emit `operation(builder, *vectors)`, where numbers stand for every lane."""
     vector = next((each for each in operands if isinstance(each, VectorType)), None)
     if vector is None or not all(each == vector or each in _NUMBERS for each in _plain(operands)):
@@ -76,12 +77,12 @@ def _plain(kinds: tuple[Any, ...]) -> list[Any]:
 
 
 def _builtin(name: str) -> Callable[..., Any]:
-    return lambda b, *v: _call(b, f"llvm.{name}.v{v[0].type.count}f32", v[0].type, *v)
+    return lambda b, *v: call_llvm(b, f"llvm.{name}.v{v[0].type.count}f32", v[0].type, *v)
 
 
 def _define_operator(instruction: str, *spellings: Any) -> None:
     def define(x: Any, y: Any) -> Any:
-        return _lanewise((x, y), lambda builder, a, b: getattr(builder, instruction)(a, b))
+        return lanewise((x, y), lambda builder, a, b: getattr(builder, instruction)(a, b))
 
     def result_type(x: Any, y: Any) -> Any:
         return definition[0] if (definition := define(x, y)) else None
@@ -104,7 +105,7 @@ _define_operator("fdiv", operator.truediv, operator.itruediv)
 @primitive
 def registers(_: Any, cpu: Any) -> Any:
     """Room for the family's register tile. Index it only in loops that unroll fully."""
-    vector, count = VectorType(cpu.family.lanes), cpu.family.rows * cpu.family.vectors
+    vector, count = VectorType(cpu.family.lanes), cpu.family.accumulators
 
     def emit(context: Any, builder: Any, *_: Any) -> Any:
         return stack_slots(context, builder, vector, count)
@@ -120,13 +121,10 @@ def splat(_: Any, cpu: Any, number: Any) -> Any:
 
 
 @primitive
-def splat_lane(_: Any, vector: Any, lane: Any) -> Any:
-    """One lane of `vector` in every lane."""
-
-    def emit(_c: Any, builder: Any, _s: Any, arguments: Any) -> Any:
-        return _repeat(builder, builder.extract_element(*arguments), vector.lanes)
-
-    return vector(vector, types.int64), emit
+def lane(_: Any, vector: Any, index: Any) -> Any:
+    return types.float32(vector, types.int64), lambda _c, builder, _s, a: builder.extract_element(
+        *a
+    )
 
 
 @primitive
@@ -152,23 +150,22 @@ def store(_: Any, pointer: Any, offset: Any, vector: Any) -> Any:
 
 
 @primitive
-def _load_masked(_: Any, pointer: Any, offset: Any, count: Any, rest: Any) -> Any:
-    def emit(_c: Any, builder: Any, _s: Any, arguments: Any) -> Any:
-        address = builder.gep(arguments[0], [arguments[1]])
-        mask = _first_lanes(builder, arguments[2], rest.lanes)
-        name = f"llvm.masked.load.v{rest.lanes}f32.p0"
-        return _call(builder, name, rest.llvm, address, _I32(4), mask, arguments[3])
+def first_lanes(_: Any, vector: Any, count: Any, rest: Any) -> Any:
+    """The first `count` lanes of `vector`, and the others of `rest`."""
 
-    return rest(pointer, types.int64, types.int64, rest), emit
+    def emit(_c: Any, builder: Any, _s: Any, arguments: Any) -> Any:
+        return builder.select(_lane_mask(builder, arguments[1], vector.lanes), *arguments[::2])
+
+    return vector(vector, types.int64, vector), emit
 
 
 @primitive
 def _store_masked(_: Any, pointer: Any, offset: Any, count: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, _s: Any, arguments: Any) -> Any:
         address = builder.gep(arguments[0], [arguments[1]])
-        mask = _first_lanes(builder, arguments[2], vector.lanes)
+        mask = _lane_mask(builder, arguments[2], vector.lanes)
         name = f"llvm.masked.store.v{vector.lanes}f32.p0"
-        _call(builder, name, ir.VoidType(), arguments[3], address, _I32(4), mask)
+        call_llvm(builder, name, ir.VoidType(), arguments[3], address, _I32(4), mask)
         return context.get_dummy_value()
 
     return types.none(pointer, types.int64, types.int64, vector), emit
@@ -176,10 +173,11 @@ def _store_masked(_: Any, pointer: Any, offset: Any, count: Any, vector: Any) ->
 
 @inlined
 def load_upto(cpu: Family, pointer: Pointer, offset: int, end: int, rest: float) -> Vector:
-    """Like `load`, but reads nothing from `pointer[end]` on; those lanes hold `rest`."""
-    if offset + cpu.lanes <= end:
-        return load(cpu, pointer, offset)
-    return _load_masked(pointer, offset, end - offset, splat(cpu, rest))
+    """Like `load`, but the lanes from `pointer[end]` on hold `rest`."""
+    vector = load(cpu, pointer, offset)
+    return (
+        vector if offset + cpu.lanes <= end else first_lanes(vector, end - offset, splat(cpu, rest))
+    )
 
 
 @inlined
@@ -197,7 +195,7 @@ def prefetch(_: Any, pointer: Any, offset: Any) -> Any:
 
     def emit(context: Any, builder: Any, _s: Any, arguments: Any) -> Any:
         address = builder.bitcast(builder.gep(arguments[0], [arguments[1]]), cgutils.voidptr_t)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
         return context.get_dummy_value()
 
     return types.none(pointer, types.int64), emit
@@ -206,28 +204,28 @@ def prefetch(_: Any, pointer: Any, offset: Any) -> Any:
 @primitive
 def fma(_: Any, x: Any, y: Any, z: Any) -> Any:
     """`x * y + z`, fused where the CPU does that well."""
-    return _lanewise((x, y, z), _builtin("fmuladd"))
+    return lanewise((x, y, z), _builtin("fmuladd"))
 
 
 @primitive
 def sqrt(_: Any, x: Any) -> Any:
-    return _lanewise((x,), _builtin("sqrt"))
+    return lanewise((x,), _builtin("sqrt"))
 
 
 @primitive
 def absolute(_: Any, x: Any) -> Any:
-    return _lanewise((x,), _builtin("fabs"))
+    return lanewise((x,), _builtin("fabs"))
 
 
 @primitive
 def copysign(_: Any, magnitude: Any, sign: Any) -> Any:
-    return _lanewise((magnitude, sign), _builtin("copysign"))
+    return lanewise((magnitude, sign), _builtin("copysign"))
 
 
 @primitive
 def where_less(_: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
     """`then` in the lanes where `x < y`; `otherwise` in the rest, and where either is NaN."""
-    return _lanewise(
+    return lanewise(
         (x, y, then, otherwise), lambda b, x, y, t, o: b.select(b.fcmp_ordered("<", x, y), t, o)
     )
 
@@ -243,7 +241,7 @@ def power_of_two(_: Any, exponent: Any) -> Any:
         bits = builder.bitcast(biased, ir.VectorType(_I32, lanes))
         return builder.bitcast(builder.shl(bits, bits.type([23] * lanes)), value.type)
 
-    return _lanewise((exponent,), operation)
+    return lanewise((exponent,), operation)
 
 
 def _across(vector: Any, combine: Callable[..., Any]) -> Any:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from benchkit import cache, console
 from benchkit.boards.access import Access
 from benchkit.boards.board import Board, Completed
-from benchkit.build import wheels
+from benchkit.boards.probe import Probe
+from benchkit.build import jit, sources, wheels
 from benchkit.build.bundle import Bundle
 from benchkit.cache import Blob
 from benchkit.errors import BenchkitError, last_line
@@ -21,6 +22,7 @@ _JIT_SECONDS = 1800
 @dataclass(frozen=True)
 class Deployment:
     board: Board
+    probe: Probe
     bundle: Bundle
     command: tuple[str, ...]
     uploaded_bytes: int
@@ -30,17 +32,29 @@ class Deployment:
     tools: Mapping[str, str] = field(default_factory=dict)
 
 
-def deploy(access: Access, board: Board, bundle: Bundle) -> Deployment:
+def deploy(access: Access, board: Board, probe: Probe, bundle: Bundle) -> Deployment:
     if bundle.mode == "jit":
-        return _deploy_source(access, board, bundle)
+        return _deploy_source(access, board, probe, bundle)
     runner, uploaded = bundle.runner, board.place(bundle.files)
     tools = {}
     if board.emulator:
         said = board.run([board.emulator[0], "--version"], _PROBE_SECONDS).stdout
         tools["emulator"] = said.partition("\n")[0].strip()
-    command = (*board.emulator, board.locate(runner.file))
+    launcher = board.emulator
+    if access.target.recipe.platform.is_wasm:
+        tools = sources.versions("wasmtime")
+        # From the packed source, so that it is this very benchkit whatever else is installed.
+        launcher = (
+            sys.executable,
+            board.locate(jit.pack_source().file),
+            "-",
+            "wasm",
+            board.path("wasm"),
+        )
+    command = (*launcher, board.locate(runner.file))
     return Deployment(
         board,
+        probe,
         bundle,
         command,
         uploaded,
@@ -51,7 +65,7 @@ def deploy(access: Access, board: Board, bundle: Bundle) -> Deployment:
     )
 
 
-def _deploy_source(access: Access, board: Board, bundle: Bundle) -> Deployment:
+def _deploy_source(access: Access, board: Board, probe: Probe, bundle: Bundle) -> Deployment:
     target, source = access.target, bundle.runner.file
     needed: list[Blob] = []
     python: tuple[str, ...] = (sys.executable, board.locate(source), "-")
@@ -82,6 +96,7 @@ def _deploy_source(access: Access, board: Board, bundle: Bundle) -> Deployment:
     )
     return Deployment(
         board=board,
+        probe=probe,
         bundle=bundle,
         command=(*python, "run", str(said.text("code")), str(said.text("kernels"))),
         uploaded_bytes=uploaded,

@@ -17,6 +17,7 @@ _FIXED: dict[int, str] = {
     End.BAD_WEIGHTS: f"the runner could not read its weights. {_REBUILD}",
     End.NO_DEVICE: "the program needs device memory, and this runner has only the CPU.",
     End.CANNOT_PIN: "the runner could not be pinned to its core. Set `core` for the target.",
+    End.NO_THREADS: "the board would not start that many threads. Ask for fewer.",
     End.KERNEL_RAISED: "a kernel raised an exception.",
     128 + _SIGKILL: "killed (SIGKILL), most likely for lack of memory. Use a smaller workload.",
 }
@@ -59,4 +60,4 @@ def explain(done: Completed, said: Transcript, timeout: int) -> str:
 
 
 def _float(bits: int) -> float:
-    return float(struct.unpack("<f", struct.pack("<I", bits & 0xFFFFFFFF))[0])
+    return float(struct.unpack("<d", struct.pack("<Q", bits % 2**64))[0])

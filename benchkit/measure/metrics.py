@@ -32,6 +32,10 @@ def spread(samples: Sequence[Sample]) -> float | None:
 
 def bench_metrics(bench: BuiltBench, samples: Sequence[Sample]) -> dict[str, Metric]:
     labels: dict[str, Any] = {"flops": bench.flops, "kernels": samples[0].kernels}
+    if picked := bench.kernels.get(samples[0].kernels):
+        labels["kernel"] = picked[0]
+    if bench.threads != 1:
+        labels |= {"threads": samples[0].threads, "oversubscribed": not samples[0].spins}
     if (relative := spread(samples)) is not None:
         labels["spread"] = round(relative, 5)
     resident = [each.resident_bytes for each in samples if each.resident_bytes is not None]

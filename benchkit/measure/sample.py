@@ -1,7 +1,7 @@
 """One sample: a fresh runner process on the board, and what it reported."""
 
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from benchkit import console
 from benchkit.build.bundle import BuiltBench
@@ -35,6 +35,8 @@ class Sample:
     resident_bytes: int | None
     kernels: str
     core: int | None
+    threads: int = 1
+    spins: bool = True
 
     @property
     def seconds(self) -> float:
@@ -42,23 +44,27 @@ class Sample:
 
 
 def take_sample(
-    deployment: Deployment, bench: BuiltBench, core: int | None, budget: Budget
+    deployment: Deployment, bench: BuiltBench, budget: Budget, slot: int = 0
 ) -> Sample | Problem:
-    outcome = _attempt(deployment, bench, core, budget)
+    """`slot` chooses among the kernels of a program that has its whole pool."""
+    outcome = _attempt(deployment, bench, budget, slot)
     # An SD card that lost a file's content must not pass for a broken kernel.
     files = [deployment.bundle.runner.file, bench.program, bench.weights]
     if isinstance(outcome, Problem) and deployment.board.repair(files):
         console.warn(f"a file of {bench.name} was damaged on the board, and has been replaced")
-        outcome = _attempt(deployment, bench, core, budget)
+        outcome = _attempt(deployment, bench, budget, slot)
     return outcome
 
 
 def _attempt(
-    deployment: Deployment, bench: BuiltBench, core: int | None, budget: Budget
+    deployment: Deployment, bench: BuiltBench, budget: Budget, slot: int
 ) -> Sample | Problem:
-    board = deployment.board
+    board, probe = deployment.board, deployment.probe
+    threads = min(bench.threads or probe.physical_cores, protocol.MAX_THREADS)
     numbers = (
-        -1 if core is None else core,
+        ",".join(map(str, probe.cores[:threads])),
+        threads,
+        slot,
         round(budget.warm_up_seconds * 1e9),
         round(budget.measure_seconds * 1e9),
         budget.least_batches,
@@ -70,7 +76,9 @@ def _attempt(
     loops, batches, end = said.number("loops"), said.numbers("batch_ns"), said.number("end")
     understood = said.number("protocol") == protocol.VERSION
     if not (done.status == end == End.OK and understood and loops and batches):
-        reason = explain(done, said, budget.timeout_seconds)
+        reason = explain(
+            replace(done, stderr=board.hide(done.stderr)), said, budget.timeout_seconds
+        )
         return Problem(str(bench.name), reason, understood and end == End.WRONG_OUTPUT)
 
     def known(key: str) -> int | None:
@@ -84,4 +92,6 @@ def _attempt(
         resident_bytes=known("resident_bytes"),
         kernels=said.text("kernels") or "",
         core=known("core"),
+        threads=threads,
+        spins=bool(known("spins")),
     )

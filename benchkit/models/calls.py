@@ -6,12 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from benchkit.dispatch.dispatcher import rank
+from benchkit.dispatch.plans import Product
 from benchkit.kernels.codes import Function, Kernel
-from benchkit.kernels.families import MAX_BLOCK_FLOATS
+from benchkit.kernels.families import families_of
 from benchkit.models.program import ProgramBuilder
-from benchkit.models.tensor import F32, I64, Array, Shape, Tensor
+from benchkit.models.tensor import DTYPES, F16, F32, I8, I32, I64, Array, Shape, Tensor
 
 Value = Tensor | Array  # an array is a constant, known while lowering
+
+_LEAST_A_THREAD = 8192  # elements of a simple kernel that repay handing them to another thread
 
 
 def _loops(axes: int, *tensors: Tensor) -> Iterator[tuple[Shape, list[Tensor]]]:
@@ -77,7 +81,15 @@ def elementwise(
     result = program.empty(np.broadcast_shapes(x.shape, y.shape))
     x, y = x.broadcast(result.shape), y.broadcast(result.shape)
     for shape, (out, a, b) in _loops(3, result, x, y):
-        program.call(Kernel.ELEMENTWISE, [out, a, b], function, *shape, *a.strides, *b.strides)
+        program.call(
+            Kernel.ELEMENTWISE,
+            [out, a, b],
+            function,
+            *shape,
+            *a.strides,
+            *b.strides,
+            parts=out.size // _LEAST_A_THREAD,
+        )
     return result
 
 
@@ -87,13 +99,17 @@ def _unit_step(program: ProgramBuilder, x: Tensor) -> Tensor:
 
 
 def matmul(program: ProgramBuilder, left: Value, right: Value, bias: Value | None = None) -> Tensor:
-    """NumPy's matmul for operands of two or more axes. A constant matrix is packed here, once."""
-    a = floats(program, left)
+    """NumPy's matmul for operands of two or more axes. A constant matrix is packed here, once.
+
+    f16 and i8 are taken only as dense tensors, and i8 gives i32.
+    """
+    narrow = isinstance(left, Tensor) and left.dtype in (F16, I8) and right.dtype == left.dtype
+    a = left if narrow and isinstance(left, Tensor) else floats(program, left)
     (m, k), n = a.shape[-2:], right.shape[-1]
     if right.shape[-2] != k:
         raise ValueError(f"cannot multiply {list(a.shape)} by {list(right.shape)}")
     batch = np.broadcast_shapes(a.shape[:-2], right.shape[:-2])
-    result = c = program.empty((*batch, m, n))
+    result = c = program.empty((*batch, m, n), I32 if a.dtype == I8 else a.dtype)
     if result.size == 0:
         return result
     program.flops += 2 * result.size * k
@@ -101,20 +117,44 @@ def matmul(program: ProgramBuilder, left: Value, right: Value, bias: Value | Non
         batch, m = (), result.size // n
         a, c = reshape(program, a, (m, k)), reshape(program, c, (m, n))
 
-    if isinstance(right, np.ndarray) and right.ndim == 2:
+    prepacked = isinstance(right, np.ndarray) and right.ndim == 2
+    if narrow:
+        if not (isinstance(right, Tensor) and right.is_dense and a.is_dense and bias is None):
+            raise ValueError(f"{a.dtype} products take two dense tensors and no bias")
+        b = right
+    elif isinstance(right, np.ndarray) and prepacked:
         _require_floats(right)
-        packed = program.constant(_pack(right, program.panel))
-        b, workspace = replace(packed, shape=(k, n), strides=(0, 0)), None
+        b = replace(program.constant(_pack(right, program.panel)), shape=(k, n), strides=(0, 0))
     else:
         b = floats(program, right)
-        workspace = program.empty((min(MAX_BLOCK_FLOATS, k * (n + program.panel)) + 1,))
     row = None if bias is None else dense(program, floats(program, bias))
 
+    # The stride of an axis of length 1 means nothing, and 1 suits the most kernels.
+    a_strides = a.strides[-2], a.strides[-1] if k > 1 else 1
+    b_strides = b.strides[-2], b.strides[-1] if n > 1 else 1
+    product = Product(m, k, n, DTYPES[a.dtype], *a_strides, *b_strides, prepacked)
     stacks = [replace(x, shape=x.shape[:-2], strides=x.strides[:-2]) for x in (c, a, b)]
     for (count,), (out, x, y) in _loops(1, *(stack.broadcast(batch) for stack in stacks)):
-        strides = *x.strides, *a.strides[-2:], *y.strides, *b.strides[-2:]
-        program.call(Kernel.GEMM, [out, x, y, row, workspace], count, m, k, n, *strides)
+        layout = count, m, k, n, *x.strides, *a_strides, *y.strides, *b_strides
+        plans = _plans(program, product, count)
+        program.call(Kernel.MATMUL, [out, x, y, row], *layout, product.dtype, prepacked, *plans)
     return result
+
+
+def _plans(program: ProgramBuilder, product: Product, count: int) -> list[int]:
+    """How many slots there are, then each family's plan for each slot."""
+    ranked = {
+        name: rank(each, product, program.tuning)
+        for name, each in families_of(program.arch).items()
+    }
+    slots = max(map(len, ranked.values())) if program.whole_pool else 1
+    words = [slots]
+    for family, found in ranked.items():
+        program.kernels[family] = [each.name for each in found[:slots]]
+        for slot in range(slots):
+            plan = found[min(slot, len(found) - 1)].plan
+            words += plan._replace(parts=plan.parts * count)
+    return words
 
 
 def _pack(b: Array, panel: int) -> Array:
@@ -134,14 +174,27 @@ def reduce_sum(program: ProgramBuilder, value: Value, axes: Sequence[int], *, me
     result = program.empty(tuple(1 if axis in axes else n for axis, n in enumerate(x.shape)))
     length = math.prod(x.shape[axis] for axis in axes)
     operands = [result, _to_end(program, x, axes)[0]]
-    program.call(Kernel.ROW_SUM, operands, result.size, length, length if mean else 1)
+    program.call(
+        Kernel.ROW_SUM,
+        operands,
+        result.size,
+        length,
+        length if mean else 1,
+        parts=x.size // _LEAST_A_THREAD,
+    )
     return result
 
 
 def softmax(program: ProgramBuilder, value: Value, axes: Sequence[int]) -> Tensor:
     x, order = _to_end(program, floats(program, value), axes)
     result, length = program.empty(x.shape), math.prod(value.shape[axis] for axis in axes)
-    program.call(Kernel.SOFTMAX, [result, x], x.size // max(length, 1), length)
+    program.call(
+        Kernel.SOFTMAX,
+        [result, x],
+        x.size // max(length, 1),
+        length,
+        parts=4 * x.size // _LEAST_A_THREAD,
+    )
     return result.transposed([order.index(axis) for axis in range(x.ndim)])
 
 

@@ -2,17 +2,18 @@
 
 import math
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from benchkit.dispatch.dispatcher import Tuning
 from benchkit.errors import BenchkitError
 from benchkit.kernels.codes import Kernel
 from benchkit.kernels.families import PANEL_WIDTH
 from benchkit.models import arena
-from benchkit.models.tensor import F32, Array, Buffer, Shape, Tensor, dense_strides
+from benchkit.models.tensor import DTYPES, F32, Array, Buffer, Shape, Tensor, dense_strides
 from benchkit.runner import layout
 from benchkit.runner.layout import Space
 
@@ -30,6 +31,8 @@ class Program:
     code: bytes
     weights: list[memoryview]
     flops: int
+    moved_bytes: int
+    kernels: Mapping[str, Sequence[str]]  # by family: the last product's, in the order of slots
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class _Call:
     kernel: Kernel
     operands: Sequence[Tensor | None]
     integers: Sequence[int]
+    parts: int
 
 
 @dataclass(frozen=True)
@@ -48,9 +52,14 @@ class _Port:
 
 
 class ProgramBuilder:
-    def __init__(self, arch: str, bits: int) -> None:
-        self.panel = PANEL_WIDTH[arch]
-        self.flops = 0
+    def __init__(
+        self, arch: str, bits: int, tuning: Tuning | None = None, *, whole_pool: bool = False
+    ) -> None:
+        self.arch, self.panel = arch, PANEL_WIDTH[arch]
+        self.tuning, self.whole_pool = tuning or {}, whole_pool
+        self.flops = self.moved_bytes = 0
+        self.kernels: dict[str, list[str]] = {}
+        self._setup_calls = 0
         self._bits = bits
         self._calls: list[_Call] = []
         self._inputs: list[_Port] = []
@@ -77,13 +86,21 @@ class ProgramBuilder:
         if tensor.shape != expected.shape:
             raise ValueError(f"an output has shape {tensor.shape}, its reference {expected.shape}")
         tensor.buffer.lasting = True
-        self._outputs.append(_Port(tensor, expected.astype(F32), tolerance, floor))
+        self._outputs.append(_Port(tensor, expected.astype(tensor.dtype), tolerance, floor))
 
-    def call(self, kernel: Kernel, operands: Sequence[Tensor | None], *integers: int) -> None:
+    def call(
+        self, kernel: Kernel, operands: Sequence[Tensor | None], *integers: int, parts: int = 1
+    ) -> None:
         """The first operand is the one that is written."""
         if len(self._calls) >= MAX_CALLS:
             raise TooLargeError(f"it takes more than {MAX_CALLS} kernel calls. Use smaller dims.")
-        self._calls.append(_Call(kernel, operands, integers))
+        self._calls.append(_Call(kernel, operands, integers, max(1, parts)))
+
+    def end_setup(self) -> None:
+        """The calls so far run once, before any timing."""
+        self._setup_calls = len(self._calls)
+        for buffer in self._lifetimes():
+            buffer.lasting = True
 
     def finish(self) -> Program:
         lifetimes = self._lifetimes()
@@ -104,8 +121,14 @@ class ProgramBuilder:
         self._check_size(sizes[Space.HOST])
 
         header = [layout.MAGIC, layout.VERSION, self.panel, weight_bytes, *sizes.values()]
-        header += [len(self._inputs), len(self._outputs), len(self._calls)]
-        return Program(b"".join(self._encode(header, offsets)), weights, self.flops)
+        header += [len(self._inputs), len(self._outputs), len(self._calls), self._setup_calls]
+        return Program(
+            b"".join(self._encode(header, offsets)),
+            weights,
+            self.flops,
+            self.moved_bytes,
+            self.kernels,
+        )
 
     def _check_size(self, size: int) -> None:
         if size > (limit := MAX_BYTES[self._bits]):
@@ -120,8 +143,10 @@ class ProgramBuilder:
             for tensor in filter(None, call.operands):
                 spans[tensor.buffer] = spans.get(tensor.buffer, (index, index))[0], index
         for port in (*self._inputs, *self._outputs):
-            spans[port.tensor.buffer] = 0, len(self._calls)
-        return spans
+            spans.setdefault(port.tensor.buffer, (0, 0))
+        return {
+            each: (0, len(self._calls)) if each.lasting else span for each, span in spans.items()
+        }
 
     def _encode(
         self, header: list[int], offsets: dict[Buffer, int]
@@ -134,7 +159,7 @@ class ProgramBuilder:
 
         calls: list[int] = []
         for call in self._calls:
-            calls += [call.kernel, len(call.operands), len(call.integers)]
+            calls += [call.kernel, call.parts, len(call.operands), len(call.integers)]
             calls += [word for tensor in call.operands for word in address(tensor)]
             calls += call.integers
         ports = (*self._inputs, *self._outputs)
@@ -144,7 +169,9 @@ class ProgramBuilder:
         yield struct.pack(f"<{len(header)}q", *header)
         for port in ports:
             place = *address(port.tensor)[:2], port.values.nbytes
-            yield struct.pack("<4q2d", *place, data, port.tolerance, port.floor)
+            yield struct.pack(
+                "<5q2d", *place, data, DTYPES.get(port.tensor.dtype, 0), port.tolerance, port.floor
+            )
             data += arena.aligned(port.values.nbytes)
         yield struct.pack(f"<{len(calls)}q", *calls) + bytes(-end_of_calls % layout.ALIGNMENT)
         for port in ports:

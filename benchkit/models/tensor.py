@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from benchkit.kernels.matmul.pool import DType
 from benchkit.runner.layout import Space
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
-F32, I64 = np.dtype("<f4"), np.dtype("<i8")
+F32, F16, I8, I32, I64 = (np.dtype(code) for code in ("<f4", "<f2", "i1", "<i4", "<i8"))
+DTYPES = {F32: DType.F32, F16: DType.F16, I8: DType.I8, I32: DType.I32}
 
 
 @dataclass(eq=False)

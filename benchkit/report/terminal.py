@@ -43,34 +43,46 @@ def timed_metrics(result: Result) -> list[str]:
     return [name for name in result.metrics if name.split(".")[2:3] == ["evaltime"]]
 
 
-def print_result(result: Result, previous: Mapping[str, float], file: TextIO) -> None:
-    def say(text: str = "", style: str = "") -> None:
-        _console(file).print(plain(text, style), soft_wrap=True)
+def say(file: TextIO, text: str = "", style: str = "") -> None:
+    _console(file).print(plain(text, style), soft_wrap=True)
 
-    say()
-    say(_headline(result), "bold")
+
+def print_heading(result: Result, file: TextIO) -> None:
+    say(file)
+    say(file, _headline(result), "bold")
     if result.emulated:
-        say(
-            "EMULATED: the outputs were checked, but these times are not the board's speed.",
-            "bold yellow",
-        )
-    if rows := [_row(result, name, previous.get(name)) for name in timed_metrics(result)]:
-        say()
-        print_table(rows, left=1, file=file)
-        say()
-        say(_footer(result.metrics), "dim")
+        warning = "EMULATED: the outputs were checked, but times are not the board's speed."
+        say(file, warning, "bold yellow")
+
+
+def print_problems(result: Result, file: TextIO) -> None:
     for problem in result.skipped:
-        say(f"skipped {problem.name}: {problem.reason}", "yellow")
+        say(file, f"skipped {problem.name}: {problem.reason}", "yellow")
     for problem in result.failed:
-        say(f"FAILED {problem.name}: {problem.reason}", "bold red")
+        say(file, f"FAILED {problem.name}: {problem.reason}", "bold red")
+    if not result.complete:
+        say(file, "The run was cut short.", "bold red")
+
+
+def print_result(result: Result, previous: Mapping[str, float], file: TextIO) -> None:
+    print_heading(result, file)
+    if rows := [_row(result, name, previous.get(name)) for name in timed_metrics(result)]:
+        say(file)
+        print_table(rows, left=1, file=file)
+        say(file)
+        say(file, _footer(result.metrics), "dim")
+    print_problems(result, file)
 
 
 def _headline(result: Result) -> str:
     board = result.board
-    cpu = f"{board['emulator']} on {board['cpu']}" if result.emulated else board["cpu"]
-    parts = [cpu, result.mode]
+    parts = [str(board.get("cpu", "unknown CPU")), result.mode]
+    if result.emulated:
+        parts[0] = f"{board.get('emulator', 'an emulator')} on {parts[0]}"
+    if "wasmtime" in result.tools:
+        parts[0] = f"wasmtime {result.tools['wasmtime']} on {parts[0]}"
     if "kernels" in board:
-        core = board["pinned_core"]
+        core = board.get("pinned_core")
         parts += [f"{board['kernels']} kernels", "not pinned" if core is None else f"core {core}"]
     if result.commit:
         parts.append(f"commit {result.commit[:10]}{' with changes' * result.dirty}")

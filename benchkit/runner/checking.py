@@ -2,38 +2,58 @@
 
 import numpy as np
 
-from benchkit.kernels.lang import Pointer, at, kernel, text, view
+from benchkit.kernels.lang import Pointer, kernel, skip, stack, text, view
+from benchkit.kernels.matmul.pool import DType
 from benchkit.runner import layout
-from benchkit.runner.executor import port, resolve
+from benchkit.runner.addressing import port, resolve
 from benchkit.runner.lines import say
+
+_SPOILED = 0x7FFF  # repeated, it is NaN as f16 and as f32, and an unlikely integer
 
 
 @kernel
 def spoil_outputs(program: Pointer, memory: Pointer) -> None:
-    """Fill the outputs with NaN, so that what an earlier run left there cannot pass."""
+    """So that what an earlier run left there cannot pass."""
     for index in range(program[layout.H_OUTPUTS]):
         entry = port(program, program[layout.H_INPUTS] + index)
-        values = resolve(memory, entry)
-        for element in range(entry[layout.A_BYTES] // 4):
-            values[element] = np.nan
+        halves = view(resolve(memory, entry), np.uint16)
+        for element in range(entry[layout.A_BYTES] // 2):
+            halves[element] = _SPOILED
+
+
+@kernel
+def _value(values: Pointer, dtype: int, index: int) -> float:
+    """f16 is decoded here by arithmetic, so that the check shares no code with the kernels."""
+    if dtype == DType.F32:
+        return np.float64(values[index])
+    if dtype == DType.I32:
+        return np.float64(view(values, np.int32)[index])
+    bits = np.int32(view(values, np.uint16)[index])
+    exponent, fraction = bits >> 10 & 31, np.float64(np.int32(bits & 1023))
+    size = (fraction + 1024) * np.int32(1 << exponent >> 1) if exponent else fraction
+    if exponent == 31:
+        size = np.nan if fraction else np.inf
+    return (-size if bits >> 15 else size) / 2**24  # type: ignore[return-value]
 
 
 @kernel
 def outputs_are_right(program: Pointer, memory: Pointer) -> bool:
-    """On the first wrong element, report it, with both values as their f32 bits."""
+    """On the first wrong element, report it, with both values as their f64 bits."""
+    pair = stack(np.float64, 1, 2)
     for index in range(program[layout.H_OUTPUTS]):
         entry = port(program, program[layout.H_INPUTS] + index)
-        got = resolve(memory, entry)
-        expected = view(at(view(program, np.uint8), entry[layout.P_DATA]), np.float32)
+        got, dtype = resolve(memory, entry), entry[layout.P_DTYPE]
+        expected = view(skip(program, entry[layout.P_DATA]), np.float32)
         limits = view(entry, np.float64)
         tolerance, floor = limits[layout.P_TOLERANCE], limits[layout.P_FLOOR]
-        for element in range(entry[layout.A_BYTES] // 4):
-            allowed = tolerance * max(np.float64(abs(expected[element])), floor)
+        for element in range(entry[layout.A_BYTES] >> (1 if dtype == DType.F16 else 2)):
+            x, y = _value(got, dtype, element), _value(expected, dtype, element)
             # Written so that NaN fails.
-            if not abs(got[element] - expected[element]) <= allowed:
+            if not (x == y or abs(x - y) <= tolerance * max(abs(y), floor)):
+                pair[0], pair[1] = x, y
                 say(text("wrong_output"), index)
                 say(text("wrong_element"), element)
-                say(text("got_bits"), np.int64(view(got, np.int32)[element]))  # type: ignore[arg-type]
-                say(text("expected_bits"), np.int64(view(expected, np.int32)[element]))  # type: ignore[arg-type]
+                say(text("got_bits"), view(pair, np.int64)[0])
+                say(text("expected_bits"), view(pair, np.int64)[1])
                 return False
     return True

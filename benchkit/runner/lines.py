@@ -6,17 +6,28 @@ from benchkit.kernels.lang import Pointer, at, kernel, never_inline, stack, text
 from benchkit.runner import system
 from benchkit.runner.protocol import PREFIX
 
-_ZERO, _MINUS = b"0-"
+_ZERO, _MINUS, _COMMA = b"0-,"
 
 
 @kernel
 def parse_integer(digits: Pointer) -> int:
     negative = digits[0] == _MINUS
     value, index = 0, 1 if negative else 0
-    while digits[index] != 0:
+    while digits[index] >= _ZERO:
         value = value * 10 + (np.int64(digits[index]) - _ZERO)  # type: ignore[assignment]
         index += 1
     return -value if negative else value
+
+
+@kernel
+def parse_list(digits: Pointer, numbers: Pointer, room: int) -> int:
+    """Read numbers between commas, and return how many."""
+    numbers[0], count = parse_integer(digits), 1
+    while digits[0] != 0 and count < room:
+        if digits[0] == _COMMA:
+            numbers[count], count = parse_integer(at(digits, 1)), count + 1
+        digits = at(digits, 1)
+    return count
 
 
 @kernel
@@ -34,10 +45,10 @@ def say(key: Pointer, value: int) -> None:
     line = stack(np.uint8, 1, 96)
     length = _append(line, _append(line, 0, text(PREFIX)), key)
     length = _append(line, length, text(" -") if value < 0 else text(" "))
-    value, scale = abs(value), 1
-    while value // scale >= 10:
-        scale *= 10
+    size, scale, ten = np.uint64(abs(value)), np.uint64(1), np.uint64(10)  # unsigned, for -2**63
+    while size // scale >= ten:
+        scale *= ten
     while scale > 0:
-        line[length] = _ZERO + value // scale % 10
-        length, scale = length + 1, scale // 10
+        line[length] = np.uint64(_ZERO) + size // scale % ten
+        length, scale = length + 1, scale // ten
     system.write(line, _append(line, length, text("\n")))

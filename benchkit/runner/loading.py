@@ -5,7 +5,7 @@ import numpy as np
 from benchkit.kernels.families import Family
 from benchkit.kernels.lang import Pointer, at, is_null, kernel, null, view
 from benchkit.runner import layout, system
-from benchkit.runner.executor import first_call, next_call, operand, port
+from benchkit.runner.addressing import first_call, next_call, operand, port
 
 _PAGE = 4096
 

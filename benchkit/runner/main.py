@@ -5,13 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from benchkit.kernels.families import Family
-from benchkit.kernels.lang import Pointer, is_null, kernel, stack, text
-from benchkit.runner import layout, protocol, system
+from benchkit.kernels.lang import Pointer, is_null, kernel, stack, text, view
+from benchkit.runner import layout, protocol, system, teams
 from benchkit.runner.checking import outputs_are_right, spoil_outputs
-from benchkit.runner.executor import execute
-from benchkit.runner.lines import parse_integer, say
+from benchkit.runner.executor import execute, work
+from benchkit.runner.lines import parse_integer, parse_list, say
 from benchkit.runner.loading import load_memory, read_program
-from benchkit.runner.protocol import End
+from benchkit.runner.protocol import MAX_THREADS, End
 
 # Many short batches let the median step over an interruption that a few long ones would absorb.
 _BATCHES_WANTED = 50
@@ -19,9 +19,15 @@ _MAX_BATCHES = 256
 
 
 def entry_point(cpu: Family) -> Callable[[int, Pointer], int]:
-    """The runner for one family, as `int64 run(int64 count, char **arguments)`."""
+    """The runner for one family, as `int64 run(int64 count, char **arguments)`.
+
+    The shim starts thread T in the same function, as `run(-T, team)`.
+    """
 
     def run(count: int, arguments: Pointer) -> int:
+        if count < 0:
+            teams.report_for_duty(view(arguments, np.int64), -count)
+            work(cpu, view(arguments, np.int64), -count)
         say(text("protocol"), protocol.VERSION)
         end = _run(cpu, count, arguments)
         say(text("end"), end)
@@ -34,49 +40,65 @@ def entry_point(cpu: Family) -> Callable[[int, Pointer], int]:
 def _run(cpu: Family, count: int, arguments: Pointer) -> int:
     if count != protocol.ARGUMENTS:
         return End.BAD_ARGUMENTS.value
-    system.set_deadline(parse_integer(arguments[6]))
-    core = parse_integer(arguments[2])
-    pinned = system.pin(core) if core >= 0 else -1
-    if pinned == 0:
-        return End.CANNOT_PIN.value
-    say(text("core"), core if pinned == 1 else -1)
+    system.set_deadline(parse_integer(arguments[protocol.DEADLINE]))
+    cores, threads = stack(np.int64, 1, MAX_THREADS), parse_integer(arguments[protocol.THREADS])
+    listed = parse_list(arguments[protocol.CORES], cores, MAX_THREADS)
+    if not 0 < threads <= MAX_THREADS:
+        return End.BAD_ARGUMENTS.value
+    team = teams.create(threads, listed, parse_integer(arguments[protocol.SLOT]))
+    if is_null(team):
+        return End.NO_THREADS.value
+    # This thread last: a new thread starts on its parent's cores, and has to get off them.
+    pinned = -1
+    for thread in range(threads - 1, -1, -1):
+        core = cores[thread % listed]
+        pinned = (
+            teams.hire(cpu, team, thread, core) if thread else system.pin(core) if core >= 0 else -1
+        )
+        if pinned == 0 or pinned < -1:
+            return End.CANNOT_PIN.value if pinned == 0 else End.NO_THREADS.value
+    say(text("core"), cores[0] if pinned == 1 else -1)
+    say(text("spins"), 1 if teams.spins(team) else 0)
 
     started = system.clock()
-    program = read_program(cpu, arguments[0])
+    program = read_program(cpu, arguments[protocol.PROGRAM])
     if is_null(program):
         return End.BAD_PROGRAM.value
     if program[layout.H_DEVICE_BYTES] != 0:
         return End.NO_DEVICE.value
     say(text("memory_bytes"), program[layout.H_HOST_BYTES])
-    memory = system.allocate(program[layout.H_HOST_BYTES])
+    memory = system.allocate(program[layout.H_HOST_BYTES] + layout.SLACK)
     if is_null(memory):
         return End.NO_MEMORY.value
-    if not load_memory(program, arguments[1], memory):
+    if not load_memory(program, arguments[protocol.WEIGHTS], memory):
         return End.BAD_WEIGHTS.value
+    teams.give_program(team, program, memory)
+    execute(cpu, team, 0, program[layout.H_SETUP_CALLS])
     say(text("ready_ns"), system.clock() - started)
     say(text("arena_bytes"), program[layout.H_HOST_BYTES] - program[layout.H_WEIGHT_BYTES])
     say(text("resident_bytes"), system.resident())
-
-    warm_up, budget = parse_integer(arguments[3]), parse_integer(arguments[4])
-    right = _measure(cpu, program, memory, warm_up, budget, parse_integer(arguments[5]))
-    return End.OK.value if right else End.WRONG_OUTPUT.value
+    return End.OK.value if _measure(cpu, team, arguments) else End.WRONG_OUTPUT.value
 
 
 @kernel
-def _time(cpu: Family, program: Pointer, memory: Pointer, loops: int) -> int:
-    started = system.clock()
+def _time(cpu: Family, team: Pointer, loops: int) -> int:
+    program, started = teams.program_of(team), system.clock()
     for _ in range(loops):
-        execute(cpu, program, memory)
+        execute(cpu, team, program[layout.H_SETUP_CALLS], program[layout.H_CALLS])
     return max(1, int(system.clock() - started))
 
 
 @kernel
-def _measure(
-    cpu: Family, program: Pointer, memory: Pointer, warm_up: int, budget: int, least: int
-) -> bool:
+def _measure(cpu: Family, team: Pointer, arguments: Pointer) -> bool:
     """Time at least `least` batches, and go on for `budget` ns. No time is printed unchecked."""
+    program, memory = teams.program_of(team), teams.memory_of(team)
+    warm_up = parse_integer(arguments[protocol.WARM_UP])
+    budget, least = (
+        parse_integer(arguments[protocol.MEASURE]),
+        parse_integer(arguments[protocol.BATCHES]),
+    )
     spoil_outputs(program, memory)
-    loops, took = 1, _time(cpu, program, memory, 1)
+    loops, took = 1, _time(cpu, team, 1)
     if not outputs_are_right(program, memory):
         return False
 
@@ -89,12 +111,12 @@ def _measure(
         spent, wanted = took, budget // _BATCHES_WANTED
         while spent < warm_up or took < wanted // 2:
             loops = max(1, min(loops * 10, loops * wanted // took))
-            took = _time(cpu, program, memory, loops)
+            took = _time(cpu, team, loops)
             spent += took
         spoil_outputs(program, memory)
         spent, count = 0, 0
         while count < _MAX_BATCHES and (count < least or spent < budget):
-            batches[count] = _time(cpu, program, memory, loops)
+            batches[count] = _time(cpu, team, loops)
             spent, count = spent + batches[count], count + 1
         if not outputs_are_right(program, memory):
             return False

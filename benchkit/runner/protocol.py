@@ -1,6 +1,7 @@
 """The line protocol between a runner and the host.
 
-A runner is started as `RUNNER PROGRAM WEIGHTS CORE WARM_UP_NS MEASURE_NS BATCHES DEADLINE_S`.
+A runner is started with the arguments numbered below. CORES lists distinct cores, with commas,
+and -1 for one that is not to be pinned. The times are in ns, but for DEADLINE's seconds.
 It prints lines of `benchkit: KEY VALUE`, and exits with an `End`. Other lines are ignored.
 """
 
@@ -9,7 +10,8 @@ from enum import IntEnum
 
 VERSION = 1
 PREFIX = "benchkit: "
-ARGUMENTS = 7
+PROGRAM, WEIGHTS, CORES, THREADS, SLOT, WARM_UP, MEASURE, BATCHES, DEADLINE, ARGUMENTS = range(10)
+MAX_THREADS = 256
 
 
 class End(IntEnum):
@@ -23,6 +25,7 @@ class End(IntEnum):
     CANNOT_PIN = 7
     UNSUPPORTED_CPU = 8
     KERNEL_RAISED = 9
+    NO_THREADS = 10
 
 
 @dataclass(frozen=True)

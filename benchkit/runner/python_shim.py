@@ -1,26 +1,40 @@
-"""The calls of `system`, answered by Python for jit mode. None is made inside a timed loop."""
+"""The calls of `system`, answered by Python for jit mode."""
 
+import contextlib
 import ctypes
 import mmap
 import os
 import re
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+from benchkit.runner.layout import HUGE_FROM, HUGE_PAGE
 
 _INT, _ADDRESS, _TEXT = ctypes.c_int64, ctypes.c_void_p, ctypes.c_char_p
 
 # The C functions by name. Holding them here also keeps them alive.
 SYMBOLS: dict[str, Any] = {}
 _allocations: list[mmap.mmap] = []
+_sleepers = threading.Condition()
+_entries: list[Callable[[int, Any], int]] = []
 
 
-def _exported(result: Any, *arguments: Any) -> Callable[[Callable[..., Any]], None]:
-    def export(function: Callable[..., Any]) -> None:
+def start(address: int, arguments: list[str]) -> int:
+    """Call the runner's entry point. ctypes lets go of the GIL while it runs."""
+    _entries.append(ctypes.CFUNCTYPE(_INT, _INT, _ADDRESS)(address))
+    encoded = [os.fsencode(argument) for argument in arguments]
+    return _entries[0](len(encoded), (_TEXT * len(encoded))(*encoded))
+
+
+def _exported(result: Any, *arguments: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def export(function: Callable[..., Any]) -> Callable[..., Any]:
         SYMBOLS[function.__name__] = ctypes.CFUNCTYPE(result, *arguments)(function)
+        return function
 
     return export
 
@@ -32,12 +46,19 @@ def bk_clock() -> int:
 
 @_exported(_ADDRESS, _INT)
 def bk_allocate(size: int) -> int | None:
+    is_huge = size >= HUGE_FROM and hasattr(mmap, "MADV_HUGEPAGE")
     try:
         # ACCESS_COPY makes it private, like the C shim's; shared memory is paged differently.
-        _allocations.append(mmap.mmap(-1, size + 1, access=mmap.ACCESS_COPY))
+        memory = mmap.mmap(-1, size + (2 * HUGE_PAGE if is_huge else 1), access=mmap.ACCESS_COPY)
     except (OSError, OverflowError, ValueError):
         return None
-    return ctypes.addressof(ctypes.c_char.from_buffer(_allocations[-1]))
+    _allocations.append(memory)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    if not is_huge:
+        return address
+    with contextlib.suppress(OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return address + -address % HUGE_PAGE
 
 
 @_exported(_INT, _TEXT)
@@ -85,3 +106,26 @@ def bk_resident() -> int:
 @_exported(_INT, _INT)
 def bk_set_deadline(seconds: int) -> int:
     return 0 if sys.platform == "win32" else signal.alarm(seconds)
+
+
+@_exported(_INT, _INT, _ADDRESS)
+def bk_spawn(thread: int, team: int) -> int:
+    try:
+        threading.Thread(target=_entries[0], args=(-thread, team), daemon=True).start()
+    except RuntimeError:
+        return 0
+    return 1
+
+
+@_exported(_INT, _ADDRESS, _INT)
+def bk_sleep(word: int, value: int) -> int:
+    with _sleepers:
+        _sleepers.wait_for(lambda: ctypes.c_int32.from_address(word).value != value)
+    return 0
+
+
+@_exported(_INT, _ADDRESS)
+def bk_wake(word: int) -> int:
+    with _sleepers:
+        _sleepers.notify_all()
+    return 0

@@ -20,3 +20,8 @@ pin = types.ExternalFunction("bk_pin", _INT(_INT))
 resident = types.ExternalFunction("bk_resident", _INT())
 # Has the OS end this process after so many seconds, even if the link to the host is dead.
 set_deadline = types.ExternalFunction("bk_set_deadline", _INT(_INT))
+# (thread, team): starts the runner's entry point again as that thread. 1 if it did.
+spawn = types.ExternalFunction("bk_spawn", _INT(_INT, types.CPointer(_INT)))
+# (word, value): sleeps if the word still has that value, until `wake` or for no reason.
+sleep = types.ExternalFunction("bk_sleep", _INT(types.CPointer(types.int32), _INT))
+wake = types.ExternalFunction("bk_wake", _INT(types.CPointer(types.int32)))

@@ -36,6 +36,7 @@ def build(
     manifest: str | None = None,
     filter: str | None = None,
     ref: str | None = None,
+    threads_ladder: str | None = None,
 ) -> Status:
     """Build a target's runner and programs into the cache. Needs no board.
 
@@ -44,7 +45,9 @@ def build(
     from benchkit.tasks.selection import Selection
     from benchkit.tasks.stages import build_targets
 
-    return build_targets(Selection.parse(target, None, mode, manifest, filter, ref))
+    return build_targets(
+        Selection.parse(target, None, mode, manifest, filter, ref, threads_ladder).checked()
+    )
 
 
 @task
@@ -58,6 +61,7 @@ def deploy(
     manifest: str | None = None,
     filter: str | None = None,
     ref: str | None = None,
+    threads_ladder: str | None = None,
 ) -> Status:
     """Build, and upload what the board lacks, without measuring.
 
@@ -66,7 +70,7 @@ def deploy(
     from benchkit.tasks.selection import Selection
     from benchkit.tasks.stages import deploy_targets
 
-    selection = Selection.parse(target, host, mode, manifest, filter, ref)
+    selection = Selection.parse(target, host, mode, manifest, filter, ref, threads_ladder).checked()
     return deploy_targets(selection, selection.accesses(emulate, ssh_config))
 
 
@@ -81,6 +85,7 @@ def bench(
     manifest: str | None = None,
     filter: str | None = None,
     ref: str | None = None,
+    threads_ladder: str | None = None,
     samples: str | None = None,
     output: str | None = None,
     origin: str | None = None,
@@ -93,11 +98,86 @@ def bench(
 
     Example: invoke bench --target cortex-a55 --host root@rock3 --samples 5 --push
     """
-    from benchkit.tasks.bench import Sampling, bench_targets
+    from benchkit.tasks.bench import MAX_SAMPLES, bench_targets
+    from benchkit.tasks.outlets import Outlets
+    from benchkit.tasks.selection import Selection, whole_number
+
+    selection = Selection.parse(target, host, mode, manifest, filter, ref, threads_ladder).checked()
+    count = None if samples is None else whole_number("--samples", samples, 1, MAX_SAMPLES)
+    accesses = selection.accesses(emulate, ssh_config)
+    outlets = Outlets.parse(
+        "bench",
+        selection,
+        origin=origin,
+        output=output,
+        record=not no_record,
+        push=push,
+        name=data_branch,
+        remote=remote,
+    )
+    return bench_targets(selection, accesses, count, outlets)
+
+
+@task
+def hwbench(
+    _: Context,
+    target: Sequence[str] | None = None,
+    host: str | None = None,
+    ssh_config: str | None = None,
+    emulate: bool = False,
+    mode: str | None = None,
+    shape: Sequence[str] | None = None,
+    no_cache: bool = False,
+    no_memory: bool = False,
+    no_matmul: bool = False,
+    include_generic: bool = False,
+    json: bool = False,
+    assert_: bool = False,
+    tolerance: str | None = None,
+    pick: str | None = None,
+    tune: bool = False,
+    output: str | None = None,
+    origin: str | None = None,
+    no_record: bool = False,
+    push: bool = False,
+    data_branch: str | None = None,
+    remote: str | None = None,
+) -> Status:
+    """Measure a CPU's bandwidth and peak, and every matmul kernel against the dispatcher's pick.
+
+    Example: invoke hwbench --shape 128,384,1536 --assert --tolerance 20
+    """
+    from benchkit.tasks.hwbench import Options, hwbench_targets, parse_shapes, parse_tolerance
     from benchkit.tasks.outlets import Outlets
     from benchkit.tasks.selection import Selection
 
-    selection = Selection.parse(target, host, mode, manifest, filter, ref)
-    sampling, accesses = Sampling.parse(samples, origin), selection.accesses(emulate, ssh_config)
-    outlets = Outlets.parse(selection, output, not no_record, push, data_branch, remote)
-    return bench_targets(selection, accesses, sampling, outlets)
+    levels = [level for level, off in (("l1", no_cache), ("memory", no_memory)) if not off]
+    allowed = parse_tolerance(assert_, tolerance)
+    options = Options(
+        parse_shapes(shape), levels, not no_matmul, include_generic, allowed, pick, tune
+    )
+    selection = Selection.parse(target, host, mode)
+    accesses = selection.accesses(emulate, ssh_config)
+    outlets = Outlets.parse(
+        "hwbench",
+        selection,
+        origin=origin,
+        output=output,
+        record=not no_record,
+        push=push,
+        name=data_branch,
+        remote=remote,
+        json_whole=json,
+    )
+    return hwbench_targets(selection, accesses, options, outlets)
+
+
+@task
+def report(_: Context, results: str | None = None) -> Status:
+    """Show the results in a folder: a thread ladder as speed, speed-up and efficiency.
+
+    Example: invoke bench --threads-ladder 1,2,4,0 --output results && invoke report --results results
+    """
+    from benchkit.tasks.reporting import report_results
+
+    return report_results(results)

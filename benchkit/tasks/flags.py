@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import io
 import os
 import signal
 import sys
@@ -14,7 +15,7 @@ from invoke.tasks import Task
 from benchkit.errors import BenchkitError, Status
 
 _INTERRUPTED = 130
-_REPEATABLE = ("target", "id")
+_REPEATABLE = ("target", "id", "shape")
 _HELP = {
     "target": "A name from `invoke targets`; repeat it for several. Default: local.",
     "host": "The board's [USER@]HOST[:PORT], an ssh alias, or `local`. One target only.",
@@ -25,12 +26,24 @@ _HELP = {
     "filter": "Only benches whose name matches this regular expression.",
     "ref": "Build this commit, with its own code, instead of the working tree.",
     "samples": "Fresh processes per bench; the median is recorded. Default: 3, or 1 if emulated.",
-    "output": "Write DIR/TARGET.json; `-` prints a line of JSON per metric instead.",
+    "output": "Write the result into this folder; `-` prints a line of JSON per metric instead.",
     "origin": "Why this run was made: manual (the default), nightly or pr.",
     "no_record": "Leave the data branch alone.",
     "push": "Push the data branch afterwards. Never forces.",
     "data_branch": "The branch that keeps runs. Default: $BENCHKIT_DATA_BRANCH, or bench-data.",
     "remote": "The remote of the data branch. Default: $BENCHKIT_REMOTE, or origin.",
+    "threads_ladder": "Also run each bench on these thread counts, such as 1,2,4,0 (0: all cores).",
+    "results": "A folder that --output wrote.",
+    "shape": "M,K,N[,dtype], instead of the battery; repeat it for several. Always gated.",
+    "no_cache": "Skip the L1 bandwidth probe.",
+    "no_memory": "Skip the main memory bandwidth probe.",
+    "no_matmul": "Skip the kernel pool.",
+    "include_generic": "Also time the plain-loop fallback.",
+    "json": "Print each result as a line of JSON; the tables go to stderr.",
+    "assert_": "Exit 3 if a pick on a gated shape lags the fastest kernel.",
+    "tolerance": "The lag that --assert allows, in percent. Default: 10.",
+    "pick": "Treat this kernel as the pick wherever it can run, to see what the gate says.",
+    "tune": "First calibrate the dispatcher, and write targets/TARGET.tuning.toml.",
     "id": "A model's id in the catalog; repeat it for several.",
 }
 
@@ -56,7 +69,12 @@ def _guarded(work: Callable[[], Status]) -> int:
     from benchkit import console
 
     # A cancelled CI job gets the same clean-up as Ctrl-C.
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    endings = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    unhandled = [each for each in endings if signal.getsignal(each) == signal.SIG_DFL]
+    for each in unhandled:
+        signal.signal(each, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a name must not be fatal in an ASCII locale
     try:
         return int(work())
     except BenchkitError as fault:
@@ -74,4 +92,5 @@ def _guarded(work: Callable[[], Status]) -> int:
         console.error("interrupted.")
         return _INTERRUPTED
     finally:
-        signal.signal(signal.SIGTERM, before)
+        for each in unhandled:
+            signal.signal(each, signal.SIG_DFL)

@@ -10,15 +10,20 @@ from benchkit import cache, console
 from benchkit.errors import BenchkitError, InputError, Status
 from benchkit.history.branch import DEFAULT_NAME, DEFAULT_REMOTE, DataBranch
 from benchkit.history.previous import previous_values
+from benchkit.paths import user_path
+from benchkit.report.hardware import print_hardware
 from benchkit.report.terminal import print_result, timed_metrics
 from benchkit.result import Result
-from benchkit.tasks.selection import Selection
+from benchkit.tasks.selection import Selection, one_of
 
 
 @dataclass(frozen=True)
 class Outlets:
+    task: str
+    origin: str
     folder: Path | None
     json_lines: bool
+    json_whole: bool
     several_targets: bool
     branch: DataBranch | None
     record: bool
@@ -27,13 +32,20 @@ class Outlets:
     @classmethod
     def parse(
         cls,
+        task: str,
         selection: Selection,
+        *,
+        origin: str | None,
         output: str | None,
         record: bool,
         push: bool,
         name: str | None,
         remote: str | None,
+        json_whole: bool = False,
     ) -> "Outlets":
+        origin = one_of("--origin", origin or "manual", ("manual", "nightly", "pr"))
+        if output == "" or (json_whole and output == "-"):
+            raise InputError("--output needs a folder here. Give one, or leave the flag out.")
         repository, branch = selection.project.repository, None
         if push and not (record and repository):
             raise InputError("--push needs a git repository, and does not go with --no-record.")
@@ -43,8 +55,11 @@ class Outlets:
             branch = DataBranch(repository, name, remote)
             if record:
                 branch.check(push=push)
-        folder = None if output in (None, "-") else _writable(Path(str(output)).expanduser())
-        return cls(folder, output == "-", len(selection.targets) > 1, branch, record, push)
+        files = [_file_name(task, target.name) for target in selection.targets]
+        folder = None if output in (None, "-") else _writable(user_path(str(output)), files)
+        return cls(
+            task, origin, folder, output == "-", json_whole, len(files) > 1, branch, record, push
+        )
 
     def unfinished_file(self, result: Result) -> Path:
         return cache.folder("unfinished") / f"{result.id}.json"
@@ -54,14 +69,20 @@ class Outlets:
         content = result.to_json()
         cache.write_atomically(self.unfinished_file(result), content)
         if self.folder:
-            cache.write_atomically(self.folder / f"{result.target}.json", content)
+            cache.write_atomically(self.folder / _file_name(self.task, result.target), content)
 
     def deliver(self, result: Result) -> Status:
         self.save(result)
         previous = self._previous(result)
         # Recorded before it is shown: a closed pipe must not cost the run.
         status, notes = self._record(result)
-        print_result(result, previous, sys.stderr if self.json_lines else sys.stdout)
+        tables = sys.stderr if self.json_lines or self.json_whole else sys.stdout
+        if self.task == "hwbench":
+            print_hardware(result, tables)
+        else:
+            print_result(result, previous, tables)
+        if self.json_whole:
+            print(json.dumps(json.loads(result.to_json())))
         if self.json_lines:
             self._print_lines(result)
         sys.stdout.flush()
@@ -77,7 +98,7 @@ class Outlets:
             print(json.dumps({"metric": name, "value": metric.value, **extra}))
 
     def _previous(self, result: Result) -> dict[str, float]:
-        if self.branch is None or result.emulated:
+        if self.branch is None or result.emulated or self.task != "bench":
             return {}
         try:
             return previous_values(self.branch, result, timed_metrics(result))
@@ -106,7 +127,14 @@ class Outlets:
         return Status.OK, f"{done}, and pushed to {branch.remote}"
 
 
-def _writable(folder: Path) -> Path:
+def _file_name(task: str, target: str) -> str:
+    return f"{target}.json" if task == "bench" else f"{target}.{task}.json"
+
+
+def _writable(folder: Path, files: list[str]) -> Path:
+    for path in (folder / name for name in files):
+        if path.is_dir():
+            raise InputError(f"--output: {path} is a folder. Move it, or give another place.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with cache.scratch_file(folder) as trial:

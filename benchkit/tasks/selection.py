@@ -1,5 +1,6 @@
 """The flags that choose targets and benches, checked before any work starts."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,12 +8,16 @@ from typing import TypeVar
 
 from benchkit import console
 from benchkit.boards.access import Access, plan_access
+from benchkit.boards.probe import Probe
 from benchkit.build.bundle import Bundle
 from benchkit.build.tree import Request, build_commit, build_tree
 from benchkit.config.manifest import load_suite
 from benchkit.config.project import Project
-from benchkit.config.target import MODES, THIS_MACHINE, Target, load_target
-from benchkit.errors import BenchkitError, InputError, Status, suggest, worst
+from benchkit.config.target import MODES, THIS_MACHINE, Target, checked_host, load_target
+from benchkit.errors import BenchkitError, InputError, SettingError, Status, suggest, worst
+from benchkit.measure.battery import refuse_too_large
+from benchkit.paths import user_path
+from benchkit.runner.protocol import MAX_THREADS
 
 Item = TypeVar("Item", Target, Access)
 
@@ -23,12 +28,19 @@ def one_of(flag: str, value: str, valid: Sequence[str]) -> str:
     return value
 
 
+def whole_number(flag: str, text: str, least: int, most: int) -> int:
+    if not (re.fullmatch(r"[0-9]{1,9}", text.strip()) and least <= int(text) <= most):
+        raise InputError(f"{flag}: {text!r} is not a whole number from {least} to {most}.")
+    return int(text)
+
+
 @dataclass(frozen=True)
 class Selection:
     project: Project
     targets: tuple[Target, ...]
     manifest: Path | None
     pattern: str | None
+    ladder: tuple[int, ...]
     commit: str | None  # None for the working tree
 
     @classmethod
@@ -37,9 +49,10 @@ class Selection:
         names: Sequence[str] | None,
         host: str | None,
         mode: str | None,
-        manifest: str | None,
-        pattern: str | None,
-        ref: str | None,
+        manifest: str | None = None,
+        pattern: str | None = None,
+        ref: str | None = None,
+        ladder: str | None = None,
     ) -> "Selection":
         project, names = Project.here(), list(dict.fromkeys(names or [THIS_MACHINE]))
         if host is not None and not host.strip():
@@ -47,27 +60,46 @@ class Selection:
             raise InputError("--host is empty. Give the board's address, or leave the flag out.")
         if host and len(names) > 1:
             raise InputError("--host takes one --target. For several, set BENCHKIT_HOST_<TARGET>.")
+        host = host and checked_host(host, "--host")
         if mode is not None:
             one_of("--mode", mode, MODES)
         targets = tuple(
             load_target(project, each).overridden(host=host, mode=mode) for each in names
         )
-        path = None if manifest is None else Path(manifest).expanduser()
-        if ref is None:
-            load_suite(project, path, pattern)
-            return cls(project, targets, path, pattern, None)
-        if project.repository is None:
+        path = None if manifest is None else user_path(manifest)
+        rungs = [] if ladder is None else ladder.split(",")
+        counts = tuple(whole_number("--threads-ladder", each, 0, MAX_THREADS) for each in rungs)
+        if ref is not None and project.repository is None:
             raise InputError("--ref needs a git repository. Run this inside one.")
-        return cls(project, targets, path, pattern, project.repository.require_commit(ref))
+        commit = (
+            project.repository.require_commit(ref)
+            if project.repository and ref is not None
+            else None
+        )
+        return cls(project, targets, path, pattern, counts, commit)
+
+    def checked(self) -> "Selection":
+        """Having read the suite, so that a mistake in it costs no connection."""
+        self._suite()
+        return self
+
+    def _suite(self) -> Sequence[object]:
+        return (
+            ()
+            if self.commit
+            else load_suite(self.project, self.manifest, self.pattern, self.ladder)
+        )
 
     def accesses(self, emulate: bool, ssh_config: str | None) -> list[Access]:
-        config = None if ssh_config is None else Path(ssh_config).expanduser()
+        config = None if ssh_config is None else user_path(ssh_config)
         if config and (not config.exists() or config.is_dir()):
             raise InputError(f"--ssh-config: there is no file {config}. Check the path.")
         return [plan_access(each, emulate=emulate, ssh_config=config) for each in self.targets]
 
-    def build(self, target: Target) -> Bundle:
-        request = Request(target.recipe, self.manifest, self.pattern)
+    def build(self, target: Target, probe: Probe | None = None) -> Bundle:
+        if probe:
+            refuse_too_large(self._suite(), probe)
+        request = Request(target.recipe, self.manifest, self.pattern, self.ladder, target.tuning)
         if self.commit and self.project.repository:
             return build_commit(self.project.repository, self.commit, request)
         return build_tree(self.project, request)
@@ -80,7 +112,9 @@ def for_each(items: Iterable[Item], work: Callable[[Item], Status]) -> Status:
         try:
             statuses.append(work(item))
         except BenchkitError as fault:
-            name = item.name if isinstance(item, Target) else item.target.name
-            console.error(str(fault) if str(fault).startswith(name) else f"{name}: {fault}")
+            target = item if isinstance(item, Target) else item.target
+            source = target.sources.get(fault.key) if isinstance(fault, SettingError) else None
+            named = str(fault).startswith(target.name)
+            console.error(str(fault) if named else f"{source or target.name}: {fault}")
             statuses.append(fault.status)
     return worst(statuses)

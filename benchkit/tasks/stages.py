@@ -1,6 +1,6 @@
 """The stages before measuring: fetch, build and deploy."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 
 from benchkit import console
@@ -38,7 +38,9 @@ def build_targets(selection: Selection) -> Status:
 
 def deploy_targets(selection: Selection, accesses: Sequence[Access]) -> Status:
     def upload(access: Access) -> Status:
-        with prepared(selection, access) as (deployment, _):
+        with prepared(access, lambda probe: selection.build(access.target, probe)) as deployment:
+            if deployment.board.repair(deployment.bundle.files):
+                console.warn("some files were damaged on the board, and have been replaced")
             sent = (
                 console.amount(deployment.uploaded_bytes)
                 if deployment.uploaded_bytes
@@ -57,7 +59,7 @@ def _report_failures(bundle: Bundle) -> Status:
 
 
 @contextmanager
-def prepared(selection: Selection, access: Access) -> Iterator[tuple[Deployment, Probe]]:
+def prepared(access: Access, build: Callable[[Probe], Bundle]) -> Iterator[Deployment]:
     target = access.target
     if access.emulated:
         why = "as asked" if target.host else "because it has no host"
@@ -70,7 +72,7 @@ def prepared(selection: Selection, access: Access) -> Iterator[tuple[Deployment,
     # The board first: a wrong address should not cost a build.
     with closing(access.open()) as board:
         found = probe(board, target)
-        deployment = deploy(access, board, selection.build(target))
+        deployment = deploy(access, board, found, build(found))
         if access.is_remote and not deployment.uploaded_bytes:
             console.progress("nothing to upload: the board has every file")
-        yield deployment, found
+        yield deployment

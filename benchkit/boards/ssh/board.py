@@ -21,9 +21,7 @@ _SLOWEST_BYTES_A_SECOND = 50_000
 
 class SshBoard(Board):
     def __init__(self, address: str, config: Path | None, folder: str) -> None:
-        self._folder = folder
         self._link = Link(route(address, config))
-        self._private = {word for hop in self._link.hops for word in (hop.alias, hop.hostname)}
         place = shlex.quote(folder.removeprefix("~").lstrip("/") or ".")
         start = '"$HOME"/' if folder.startswith("~") else "/" if folder.startswith("/") else "./"
         self._where = start + place
@@ -42,7 +40,7 @@ class SshBoard(Board):
         )
         head, *sections = self._step("reading the board's facts", script).split(mark)
         home, node, uname = (*head.split("\n"), "", "")[:3]
-        self._private |= {home, node}
+        self._link.private |= {home, node}
         system, release, machine = (*uname.split(), "", "", "")[:3]
         files = {name: text for name, _, text in (each.partition("\n") for each in sections)}
         return Survey(system, release, machine, files)
@@ -54,7 +52,7 @@ class SshBoard(Board):
             '  [ -f "$f" ] || echo "$f"\n'
             "done"
         )
-        absent = self._step(f"making {self._folder}", script).split()
+        absent = self._step("making benchkit's folder", script).split()
         return self._upload([blob for blob in blobs if blob.sha256 in absent])
 
     def repair(self, blobs: Sequence[Blob]) -> bool:
@@ -65,8 +63,8 @@ class SshBoard(Board):
     def path(self, name: str) -> str:
         return f"./{name}"
 
-    def private_words(self) -> set[str]:
-        return self._private
+    def hide(self, text: str) -> str:
+        return self._link.hide(text)
 
     def close(self) -> None:
         self._link.close()
@@ -89,7 +87,7 @@ class SshBoard(Board):
                     advance(len(block))
 
         # It gets its name only once verified, so a name on the board means a whole file.
-        partial, what = f"{blob.sha256}.{uuid.uuid4().hex[:8]}.part", f"uploading to {self._folder}"
+        partial, what = f"{blob.sha256}.{uuid.uuid4().hex[:8]}.part", "uploading"
         try:
             self._step(what, self._in_files(f"cat > {partial}"), blob.size, blocks())
             if self._digest(partial, blob.size) != blob.sha256:
@@ -123,7 +121,7 @@ class SshBoard(Board):
         done = run_script(self._link, script, _allowance(size), feed=feed)
         if done.status == 0:
             return done.stdout
-        cause = "it took too long" if done.status is None else last_line(done.stderr)
+        cause = "it took too long" if done.status is None else self.hide(last_line(done.stderr))
         raise BenchkitError(
             f"{what} failed on the board: {cause}. Check its free space and permissions, "
             "or set another `folder` for the target."

@@ -12,7 +12,7 @@ from typing import Any
 import fabric
 import paramiko
 
-from benchkit.boards.board import LinkError
+from benchkit.boards.board import LinkError, hide_words
 from benchkit.boards.ssh.host_keys import KnownHosts
 from benchkit.boards.ssh.login import Keys
 from benchkit.boards.ssh.settings import Hop
@@ -27,7 +27,7 @@ logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 class Link:
     def __init__(self, hops: list[Hop]) -> None:
-        self.hops = hops
+        self.private = {word for hop in hops for word in (hop.alias, hop.hostname)}
         self._connections: list[Any] = []
         self._socket: socket.socket | None = None
         self._proxy: subprocess.Popen[bytes] | None = None
@@ -39,13 +39,12 @@ class Link:
             self.close()
             raise
 
+    def hide(self, text: str) -> str:
+        return hide_words(text, self.private)
+
     def channel(self) -> paramiko.Channel:
         transport: paramiko.Transport = self._connections[-1].transport
         return transport.open_session(timeout=CONNECT_SECONDS)
-
-    @property
-    def is_up(self) -> bool:
-        return not self._was_cut and all(each.is_connected for each in self._connections)
 
     @contextlib.contextmanager
     def deadline(self, seconds: float) -> Iterator[None]:

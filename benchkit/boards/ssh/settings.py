@@ -5,6 +5,8 @@ paramiko ignores `Include` and misreads `Match`, so OpenSSH is asked wherever it
 
 import getpass
 import glob
+import os
+import platform
 import re
 import shlex
 import shutil
@@ -14,14 +16,11 @@ from pathlib import Path
 
 import paramiko
 
+from benchkit.config.address import FORM, split_address
 from benchkit.errors import InputError, last_line
+from benchkit.paths import user_path
 
 _MAX_DEPTH = 16
-_ADDRESS = re.compile(
-    r"(?:ssh://)?(?:(?P<user>[^\s:]+)@)?"
-    r"(?:\[(?P<bracketed>[\w.:%-]+)\]|(?P<name>\w[\w.+-]*)|(?P<ipv6>[\da-fA-F]*:[\w:.%]*:[\w.%]*))"
-    r"(?::(?P<port>\d{1,5}))?"
-)
 _DEFAULTS = {
     "userknownhostsfile": ["~/.ssh/known_hosts ~/.ssh/known_hosts2"],
     "globalknownhostsfile": ["/etc/ssh/ssh_known_hosts"],
@@ -37,8 +36,12 @@ class Hop:
     user: str
     identities: tuple[Path, ...]
     identities_only: bool
+    certificates: tuple[Path, ...]
+    agent: str  # its socket, or empty
+    revoked_keys: tuple[Path, ...]
     known_hosts: tuple[Path, ...]  # the user's own come first
     known_as: str
+    also_known_as: str  # as in ssh, a key on record for port 22 serves for any port
     accept_new_key: bool
     connect_timeout: int | None
     proxy_command: str | None
@@ -57,11 +60,9 @@ def route(address: str, config: Path | None, depth: int = 0) -> list[Hop]:
 
 
 def _hop(address: str, config: Path | None) -> tuple[Hop, list[str]]:
-    parts = _ADDRESS.fullmatch(address.strip())
-    if not parts or not 0 < int(parts["port"] or 22) < 65536:
-        raise InputError("the host is not [USER@]HOST[:PORT] or an alias. Passwords are not used.")
-    alias = parts["bracketed"] or parts["name"] or parts["ipv6"]
-    given = {key: parts[key] for key in ("user", "port") if parts[key]}
+    if (parts := split_address(address)) is None:
+        raise InputError(f"{config or 'the ssh config'}: a jump host {FORM}")
+    alias, given = parts
     ask = _ask_openssh if shutil.which("ssh") else _ask_paramiko
     options = {**_DEFAULTS, **ask(alias, given, config)}
 
@@ -72,17 +73,27 @@ def _hop(address: str, config: Path | None) -> tuple[Hop, list[str]]:
     hostname, port, user = one("hostname", alias), int(one("port", "22")), one("user")
     user = user or getpass.getuser()
     tokens = {"%": "%", "h": hostname, "n": alias, "p": str(port), "r": user}
-    tokens |= {"d": str(Path.home()), "k": one("hostkeyalias", alias)}
+    tokens |= {"d": str(Path.home()), "k": one("hostkeyalias", alias), "u": getpass.getuser()}
+    tokens |= {"l": platform.node(), "L": platform.node().partition(".")[0]}
+    tokens["i"] = str(os.getuid()) if hasattr(os, "getuid") else ""
 
     def expand(text: str) -> str:
         return re.sub(r"%(.)", lambda token: tokens.get(token[1], token[0]), text)
 
     def paths(names: list[str]) -> tuple[Path, ...]:
-        return tuple(Path(expand(each.strip('"'))).expanduser() for each in names if each)
+        return tuple(
+            user_path(os.path.expandvars(expand(each.strip('"')))) for each in names if each
+        )
 
     # ssh prints these joined by spaces, which a path may hold too.
     both = (one(key) for key in ("userknownhostsfile", "globalknownhostsfile"))
     known_hosts = [name for names in both for name in re.split(r" +(?=\"?[/~%])", names)]
+    known_hosts = [
+        part for name in known_hosts for part in (name.split() if name[:1].isalnum() else [name])
+    ]
+    agent = options.get("identityagent", ["SSH_AUTH_SOCK"])[0]
+    if agent == "SSH_AUTH_SOCK" or re.fullmatch(r"\$\w+", agent):
+        agent = os.environ.get(agent.lstrip("$"), "none")
     hop = Hop(
         alias=alias,
         hostname=hostname,
@@ -90,7 +101,11 @@ def _hop(address: str, config: Path | None) -> tuple[Hop, list[str]]:
         user=user,
         identities=paths(options["identityfile"]),
         identities_only=one("identitiesonly").lower() == "yes",
+        certificates=paths(options.get("certificatefile", [])),
+        agent="" if agent in ("none", "") else str(paths([agent])[0]),
+        revoked_keys=paths([one("revokedhostkeys")]),
         known_hosts=paths(known_hosts),
+        also_known_as=one("hostkeyalias", hostname).lower(),
         known_as=one("hostkeyalias", hostname if port == 22 else f"[{hostname}]:{port}").lower(),
         accept_new_key=one("stricthostkeychecking").lower() in ("accept-new", "no", "off", "false"),
         connect_timeout=int(one("connecttimeout", "0")) or None,
@@ -143,7 +158,7 @@ def _with_includes(path: Path, block: str, depth: int) -> str:
             lines.append(line)
             continue
         for pattern in shlex.split(include[1], comments=True):
-            full = Path.home() / ".ssh" / Path(pattern).expanduser()
+            full = Path.home() / ".ssh" / user_path(pattern)
             for name in sorted(glob.glob(str(full))):  # noqa: PTH207
                 # The enclosing block goes on after the included file's own blocks.
                 lines += [_with_includes(Path(name), block, depth + 1), block]

@@ -33,9 +33,9 @@ _BOOTSTRAP = (
 _SUPERVISED = """\
 exec 3<&0
 alone=; command -v setsid >/dev/null && alone=setsid
-$alone {command} </dev/null 3<&- &
+$alone {command} </dev/null 3<&- 4>&- &
 child=$!
-(read -r _ <&3; kill -9 $child) >/dev/null 2>&1 &
+(read -r _ <&3; kill -9 $child) >/dev/null 2>&1 4>&- &
 watcher=$!
 exec 2>/dev/null
 wait $child
@@ -49,20 +49,28 @@ def supervised(command: str) -> str:
 
 
 class _Stream:
-    """Drops what a login script prints before the marker."""
+    """Keeps what lies between two markers. A login script may print before, or stay on after."""
 
     def __init__(self, marker: bytes, sink: Callable[[bytes], None] | None = None) -> None:
-        self.kept, self.began = bytearray(), False
+        self.kept, self.began, self.ended = bytearray(), False, False
         self._marker, self._sink = marker, sink
 
     def add(self, data: bytes) -> None:
+        if self.ended:
+            return
         self.kept += data
         if not self.began and (found := self.kept.find(self._marker)) >= 0:
             del self.kept[: found + len(self._marker)]
             self.began = True
+        recent = max(0, len(self.kept) - len(data) - len(self._marker))
+        if self.began and (found := self.kept.find(self._marker, recent)) >= 0:
+            del self.kept[found:]
+            self.ended = True
         if self.began and self._sink:
-            self._sink(bytes(self.kept))
-            self.kept.clear()
+            # The last bytes may be the start of the marker.
+            safe = len(self.kept) if self.ended else max(0, len(self.kept) - len(self._marker))
+            self._sink(bytes(self.kept[:safe]))
+            del self.kept[:safe]
         del self.kept[:-MAX_OUTPUT]
 
     def __str__(self) -> str:
@@ -80,7 +88,8 @@ def run_script(
     """`feed` is the script's whole stdin. `sink`, if given, takes its stdout as bytes."""
     marker = f"benchkit-{uuid.uuid4().hex}"
     stdout, stderr = _Stream(f"{marker}\n".encode(), sink), _Stream(f"{marker}\n".encode())
-    text = f"echo {marker}; echo {marker} >&2\n{script}\n{_END}\n"
+    mark = f"echo {marker}; echo {marker} >&4"
+    text = f"exec 4>&2; {mark}; trap '{mark}' EXIT\n{script}\n{_END}\n"
     deadline = time.monotonic() + timeout
     try:
         with link.deadline(timeout + 2 * _GRACE_SECONDS), link.channel() as channel:
@@ -92,23 +101,21 @@ def run_script(
             finally:
                 answered = _hang_up(channel)
     except FAULTS as fault:
-        raise _lost(link, str(fault) or "no answer in time") from None
+        raise _lost(str(fault) or "no answer in time") from None
     if not answered:
-        raise _lost(link, "it stopped answering")
+        raise _lost("it stopped answering")
     if not finished:
         return Completed(None, str(stdout), str(stderr))
     if channel.exit_status < 0:
-        raise _lost(link, "the session ended with no exit status")
+        raise _lost("the session ended with no exit status")
     if not stdout.began:
-        raise LinkError(
-            f"{link.hops[-1].alias} did not start `sh` ({last_line(f'{stdout}{stderr}')}). "
-            "Give this user a shell, with no forced command."
-        )
+        said = link.hide(last_line(f"{stdout}{stderr}"))
+        raise LinkError(f"the board did not start `sh` ({said}). Give this user a shell.")
     return Completed(channel.exit_status, str(stdout), str(stderr))
 
 
-def _lost(link: Link, cause: str) -> LinkError:
-    return LinkError(f"lost the link to {link.hops[-1].alias}: {cause}. Check the board.")
+def _lost(cause: str) -> LinkError:
+    return LinkError(f"lost the link to the board: {cause}. Check its power and network.")
 
 
 def _send(channel: paramiko.Channel, script: bytes, feed: Iterable[bytes] | None) -> None:
@@ -129,7 +136,7 @@ def _send(channel: paramiko.Channel, script: bytes, feed: Iterable[bytes] | None
 
 def _receive(channel: paramiko.Channel, stdout: _Stream, stderr: _Stream, deadline: float) -> bool:
     while (left := deadline - time.monotonic()) > 0:
-        drained = channel.eof_received or channel.closed
+        drained = channel.eof_received or channel.closed or (stdout.ended and stderr.ended)
         if channel.recv_ready():
             stdout.add(channel.recv(1 << 20))
         elif channel.recv_stderr_ready():

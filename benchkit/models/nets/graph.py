@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,12 @@ def _graph(model: onnx.ModelProto) -> Graph:
     )
     if opset < 7:
         raise ModelError(f"has opset {opset}, and the oldest supported is 7. Export it again.")
+    if model.graph.sparse_initializer:
+        raise ModelError("has sparse weights. Save it with dense ones.")
+    if not all(
+        each.type.HasField("tensor_type") for each in (*model.graph.input, *model.graph.output)
+    ):
+        raise ModelError("takes or gives a sequence or a map. Export it with tensors only.")
     constants = {each.name: numpy_helper.to_array(each) for each in model.graph.initializer}
     nodes = tuple(
         Node(
@@ -77,4 +84,17 @@ def _graph(model: onnx.ModelProto) -> Graph:
         for node in model.graph.node
     )
     inputs = tuple(each for each in model.graph.input if each.name not in constants)
-    return Graph(nodes, constants, inputs, tuple(each.name for each in model.graph.output))
+    return Graph(
+        _in_order(nodes), constants, inputs, tuple(each.name for each in model.graph.output)
+    )
+
+
+def _in_order(nodes: tuple[Node, ...]) -> tuple[Node, ...]:
+    """ONNX asks for this order, but ONNX Runtime takes any, so such files exist."""
+    maker = {name: index for index, node in enumerate(nodes) for name in node.outputs if name}
+    needs = {
+        i: [maker[name] for name in node.inputs if name in maker] for i, node in enumerate(nodes)
+    }
+    if all(earlier < index for index, before in needs.items() for earlier in before):
+        return nodes
+    return tuple(nodes[index] for index in TopologicalSorter(needs).static_order())

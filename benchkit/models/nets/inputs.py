@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from benchkit.config.manifest import Net
+from benchkit.config.benches import Net
 from benchkit.errors import InputError, suggest
 from benchkit.models import seeded
 from benchkit.models.nets.graph import Graph, ModelError

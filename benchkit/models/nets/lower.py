@@ -11,7 +11,7 @@ from onnx import numpy_helper
 from onnx.helper import make_empty_tensor_value_info, make_graph
 
 from benchkit.cache import file_digest, key_of
-from benchkit.config.manifest import Net
+from benchkit.config.benches import Net
 from benchkit.models import calls
 from benchkit.models.calls import Value
 from benchkit.models.nets.graph import Graph, ModelError, Node, read_graph
@@ -28,10 +28,20 @@ _NEVER_CONSTANT = ("If", "Loop", "Scan", "Random", "Bernoulli", "Multinomial")
 
 def lower_net(bench: Net, path: Path, program: ProgramBuilder) -> str:
     """Add the net to `program`, and return the id of its workload."""
+    try:
+        return _lower_net(bench, path, program)
+    except (LookupError, ValueError, TypeError, AttributeError, ArithmeticError) as fault:
+        # A graph can be malformed in more ways than can be listed, and must fail only its bench.
+        raise ModelError(
+            f"not a sound ONNX model ({fault!r}). Check it with onnx.checker."
+        ) from None
+
+
+def _lower_net(bench: Net, path: Path, program: ProgramBuilder) -> str:
     graph = read_graph(path)
     _refuse_unsupported(graph)
     inputs = make_inputs(graph, bench)
-    # First, so that a malformed graph is refused by a full checker before it is lowered.
+    # Before lowering, as ONNX Runtime explains a malformed graph better.
     expected = reference_outputs(path, inputs)
     results = lower_graph(graph, inputs, program)
     for name, result, values in zip(graph.outputs, results, expected, strict=True):

@@ -25,5 +25,5 @@ def reference_outputs(path: Path, inputs: Mapping[str, Array]) -> list[Array]:
     except Exception as fault:  # its errors share no base class
         raise ModelError(
             f"ONNX Runtime, which gives the reference output, cannot run it "
-            f"({last_line(str(fault))}). Check the model, and the bench's dims and inputs."
+            f"({last_line(str(fault).replace(str(path), path.name))}). Check the model, and the bench's dims and inputs."
         ) from None

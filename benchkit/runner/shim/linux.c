@@ -55,9 +55,13 @@ int64_t bk_clock(void) {
 }
 
 char *bk_allocate(int64_t bytes) {
-    if (bytes < 0 || bytes > INTPTR_MAX - 1) return 0;
-    unsigned long address = SYS(MMAP, 0, bytes + 1, 3, 0x22, -1); /* private, anonymous */
-    return address > -4096UL ? 0 : (char *)address;
+    if (bytes < 0 || bytes > INTPTR_MAX - 2 * HUGE_PAGE) return 0;
+    long spare = bytes < HUGE_FROM ? 1 : 2 * HUGE_PAGE;
+    unsigned long address = SYS(MMAP, 0, bytes + spare, 3, 0x22, -1); /* private, anonymous */
+    if (address > -4096UL) return 0;
+    if (bytes < HUGE_FROM) return (char *)address;
+    SYS(MADVISE, address, bytes + spare, 14); /* MADV_HUGEPAGE */
+    return (char *)((address + HUGE_PAGE - 1) & -HUGE_PAGE);
 }
 
 int64_t bk_file_size(const char *path) {
@@ -114,3 +118,23 @@ int64_t bk_set_deadline(int64_t seconds) {
     long timer[4] = {0, 0, (long)seconds, 0};
     return SYS(SETITIMER, 0, timer);
 }
+
+struct birth {
+    int64_t thread;
+    void *team;
+} __attribute__((aligned(16)));
+
+__attribute__((used)) void enter_thread(struct birth *birth) { start_thread(birth->thread, birth->team); }
+
+int64_t bk_spawn(int64_t thread, void *team) {
+    enum { STACK_BYTES = HUGE_FROM / 2, SHARE_EVERYTHING = 0x50f00 };
+    char *stack = bk_allocate(STACK_BYTES);
+    if (!stack) return 0;
+    struct birth *top = (struct birth *)(stack + STACK_BYTES) - 1;
+    *top = (struct birth){thread, team};
+    return clone_thread(SHARE_EVERYTHING, top) > 0;
+}
+
+int64_t bk_sleep(int32_t *word, int64_t value) { return SYS(FUTEX, word, 128, value); }
+
+int64_t bk_wake(int32_t *word) { return SYS(FUTEX, word, 129, 1); }

@@ -1,20 +1,22 @@
 /* What differs between Linux's architectures: the entry point and the system calls. */
 
 #if defined(__x86_64__)
-enum { READ = 0, WRITE = 1, CLOSE = 3, LSEEK = 8, MMAP = 9, SIGACTION = 13, SETITIMER = 38,
-       CLONE = 56, WAIT4 = 61, SET_AFFINITY = 203, GET_AFFINITY = 204, CLOCK_GETTIME = 228,
+enum { READ = 0, WRITE = 1, CLOSE = 3, LSEEK = 8, MMAP = 9, SIGACTION = 13, MADVISE = 28, SETITIMER = 38,
+       CLONE = 56, FUTEX = 202, WAIT4 = 61, SET_AFFINITY = 203, GET_AFFINITY = 204, CLOCK_GETTIME = 228,
        EXIT_GROUP = 231, OPENAT = 257 };
 #define ENTRY "xor %ebp, %ebp\nmov %rsp, %rdi\nand $-16, %rsp\ncall enter\n"
 #define REGISTERS(X) X("rdi", "rsi", "rdx", "r10", "r8", "r9", "rax")
+#define THREAD "mov $56, %eax\nsyscall\ntest %eax, %eax\njnz 1f\nmov %rsp, %rdi\ncall enter_thread\n1: ret\n"
 #define TRAP "syscall"
 #define RESULT number
 #define CLOBBERS "rcx", "r11", "memory"
 
 #elif defined(__arm__)
 enum { READ = 3, WRITE = 4, CLOSE = 6, LSEEK = 19, SETITIMER = 104, WAIT4 = 114, CLONE = 120,
-       SIGACTION = 174, MMAP = 192, SET_AFFINITY = 241, GET_AFFINITY = 242, EXIT_GROUP = 248,
-       CLOCK_GETTIME = 263, OPENAT = 322, CLOCK_GETTIME64 = 403 };
+       SIGACTION = 174, MMAP = 192, MADVISE = 220, SET_AFFINITY = 241, GET_AFFINITY = 242, EXIT_GROUP = 248,
+       FUTEX = 240, CLOCK_GETTIME = 263, OPENAT = 322, CLOCK_GETTIME64 = 403 };
 #define ENTRY "mov r0, sp\nbic sp, sp, #15\nbl enter\n"
+#define THREAD "mov ip, r7\nmov r7, #120\nsvc 0\nmov r7, ip\ncmp r0, #0\nbxne lr\nmov r0, sp\nbl enter_thread\n"
 #define REGISTERS(X) X("r0", "r1", "r2", "r3", "r4", "r5", "r7")
 #define TRAP "svc 0"
 #define RESULT first
@@ -22,22 +24,28 @@ enum { READ = 3, WRITE = 4, CLOSE = 6, LSEEK = 19, SETITIMER = 104, WAIT4 = 114,
 
 #else
 enum { OPENAT = 56, CLOSE = 57, LSEEK = 62, READ = 63, WRITE = 64, EXIT_GROUP = 94,
-       SETITIMER = 103, CLOCK_GETTIME = 113, SET_AFFINITY = 122, GET_AFFINITY = 123,
-       SIGACTION = 134, CLONE = 220, MMAP = 222, WAIT4 = 260 };
+       FUTEX = 98, SETITIMER = 103, CLOCK_GETTIME = 113, SET_AFFINITY = 122, GET_AFFINITY = 123,
+       SIGACTION = 134, CLONE = 220, MMAP = 222, MADVISE = 233, WAIT4 = 260 };
 #define RESULT first
 #define CLOBBERS "memory"
 #if defined(__aarch64__)
 #define ENTRY "mov x0, sp\nbl enter\n"
+#define THREAD "mov x8, #220\nsvc 0\ncbnz x0, 1f\nmov x0, sp\nbl enter_thread\n1: ret\n"
 #define REGISTERS(X) X("x0", "x1", "x2", "x3", "x4", "x5", "x8")
 #define TRAP "svc 0"
 #else
 #define ENTRY "mv a0, sp\ncall enter\n"
+#define THREAD "li a7, 220\necall\nbnez a0, 1f\nmv a0, sp\ncall enter_thread\n1: ret\n"
 #define REGISTERS(X) X("a0", "a1", "a2", "a3", "a4", "a5", "a7")
 #define TRAP "ecall"
 #endif
 #endif
 
 __asm__(".text\n.global _start\n.type _start, %function\n_start:\n" ENTRY);
+
+/* clone(2), whose child cannot return through C: it wakes on an empty stack. */
+long clone_thread(long flags, void *stack);
+__asm__(".text\n.type clone_thread, %function\nclone_thread:\n" THREAD);
 
 #define BIND(r1, r2, r3, r4, r5, r6, rn)                                               \
     register long first __asm__(r1) = a, second __asm__(r2) = b, third __asm__(r3) = c; \

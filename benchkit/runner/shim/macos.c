@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <mach/mach.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/sysctl.h>
@@ -63,3 +64,30 @@ int64_t bk_resident(void) {
 }
 
 int64_t bk_set_deadline(int64_t seconds) { return alarm((unsigned)seconds); }
+
+static void *the_team;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+
+static void *enter_thread(void *thread) {
+    start_thread((int64_t)thread, the_team);
+    return 0;
+}
+
+int64_t bk_spawn(int64_t thread, void *team) {
+    pthread_t handle;
+    the_team = team;
+    return pthread_create(&handle, 0, enter_thread, (void *)thread) == 0;
+}
+
+int64_t bk_sleep(int32_t *word, int64_t value) {
+    pthread_mutex_lock(&lock);
+    if (__atomic_load_n(word, __ATOMIC_SEQ_CST) == value) pthread_cond_wait(&changed, &lock);
+    return pthread_mutex_unlock(&lock);
+}
+
+int64_t bk_wake(int32_t *word) {
+    pthread_mutex_lock(&lock);
+    pthread_cond_broadcast(&changed);
+    return pthread_mutex_unlock(&lock);
+}

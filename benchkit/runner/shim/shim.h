@@ -1,7 +1,7 @@
 /* The thin layer between the numba runner and the OS. runner/system.py describes the bk_ calls. */
 #include <stdint.h>
 
-/* Written by the build for each target: PREFIX, UNSUPPORTED_CPU and FAMILIES. */
+/* Written by the build for each target: PREFIX, UNSUPPORTED_CPU, HUGE_PAGE, HUGE_FROM, FAMILIES. */
 #include "target.h"
 
 int64_t bk_write(const char *bytes, int64_t count);
@@ -9,6 +9,8 @@ int64_t bk_read_file(const char *path, char *bytes, int64_t count);
 
 /* Picks a kernel family for this CPU and runs it. Returns the exit status. */
 int start(int argc, char **argv);
+/* What a new thread calls. */
+void start_thread(int64_t thread, void *team);
 void say(const char *key, const char *value);
 
 /* Words of feature bits, as benchkit/config/platforms.py numbers them. */

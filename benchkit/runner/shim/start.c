@@ -51,14 +51,19 @@ static int count_missing(const struct family *family, const uint64_t *words, int
     return missing;
 }
 
+static const struct family *chosen;
+
+void start_thread(int64_t thread, void *team) { chosen->run(-thread, team); }
+
 int start(int argc, char **argv) {
     const int count = sizeof families / sizeof *families;
     uint64_t words[FEATURE_WORDS] = {0};
     cpu_features(words);
     for (int index = 0; index < count; index++) {
         if (count_missing(&families[index], words, 0)) continue;
-        say("kernels", families[index].name);
-        return (int)families[index].run(argc - 1, argv + 1);
+        chosen = &families[index];
+        say("kernels", chosen->name);
+        return (int)chosen->run(argc - 1, argv + 1);
     }
     count_missing(&families[count - 1], words, 1);
     return UNSUPPORTED_CPU;

@@ -1,0 +1,19 @@
+"""A board's address."""
+
+import re
+
+FORM = "is not [USER@]HOST[:PORT] or an ssh alias. Passwords are not used."
+_ADDRESS = re.compile(
+    r"(?:ssh://)?(?:(?P<user>[^\s:]+)@)?"
+    r"(?:\[(?P<bracketed>[\w.:%-]+)\]|(?P<name>\w[\w.+-]*)|(?P<ipv6>[\da-fA-F]*:[\w:.%]*:[\w.%]*))"
+    r"(?::(?P<port>[0-9]{1,5}))?"
+)
+
+
+def split_address(address: str) -> tuple[str, dict[str, str]] | None:
+    """The host, and the user and port where they are given. None if it is malformed."""
+    parts = _ADDRESS.fullmatch(address.strip())
+    if not parts or not 0 < int(parts["port"] or 22) < 65536:
+        return None
+    given = {key: parts[key] for key in ("user", "port") if parts[key]}
+    return parts["bracketed"] or parts["name"] or parts["ipv6"], given

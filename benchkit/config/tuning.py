@@ -1,0 +1,36 @@
+"""`targets/<name>.tuning.toml`: the dispatcher's prices for one board, as `--tune` wrote them."""
+
+from pathlib import Path
+
+import tomlkit
+
+from benchkit.cache import write_atomically
+from benchkit.config.toml import Table
+from benchkit.dispatch.costs import PRICES
+from benchkit.dispatch.dispatcher import Tuning
+from benchkit.dispatch.plans import name_of
+from benchkit.kernels.families import families_of
+
+SUFFIX = ".tuning.toml"
+
+
+def read_tuning(path: Path, arch: str) -> Tuning:
+    if not path.exists():
+        return {}
+    document, tuning = Table.read(path), {}
+    families = families_of(arch)
+    document.allow(*families)
+    for name in document.values:
+        table, family = document.table(name), families[name]
+        # A file outlives the pool that it was made for, so a name that has gone is no error.
+        known = {*PRICES, *(name_of(family, kernel) for kernel in family.pool)}
+        tuning[name] = {
+            key: table.between(key, float, 1e-6, 1e6) for key in table.values if key in known
+        }
+    return tuning
+
+
+def write_tuning(path: Path, tuning: Tuning) -> None:
+    header = "# Written by `invoke hwbench --tune`. Delete it to go back to the default prices.\n\n"
+    path.parent.mkdir(exist_ok=True)
+    write_atomically(path, (header + tomlkit.dumps(tuning)).encode())

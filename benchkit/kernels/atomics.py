@@ -1,0 +1,38 @@
+"""Sequentially consistent operations on an int32 that threads share."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from benchkit.kernels.lang import primitive
+from benchkit.kernels.simd import call_llvm
+
+# Tells the core that this is a spin, so that it spares its sibling and the memory bus.
+_PAUSE: dict[str, tuple[Any, ...]] = {
+    "x86_64": ("llvm.x86.sse2.pause",),
+    "aarch64": ("llvm.aarch64.hint", ir.IntType(32)(1)),
+    "arm": ("llvm.arm.hint", ir.IntType(32)(1)),
+}
+
+
+@primitive
+def atomic_load(_: Any, pointer: Any) -> Any:
+    return types.int32(pointer), lambda _c, builder, _s, a: builder.load_atomic(a[0], "seq_cst", 4)
+
+
+@primitive
+def atomic_add(_: Any, pointer: Any, amount: Any) -> Any:
+    """Returns the value from before."""
+    signature = types.int32(pointer, types.int32)
+    return signature, lambda _c, builder, _s, a: builder.atomic_rmw("add", *a, "seq_cst")
+
+
+@primitive
+def pause(_: Any, cpu: Any) -> Any:
+    def emit(context: Any, builder: Any, *_: Any) -> Any:
+        if hint := _PAUSE.get(cpu.family.arch):
+            call_llvm(builder, hint[0], ir.VoidType(), *hint[1:])
+        return context.get_dummy_value()
+
+    return types.none(cpu), emit

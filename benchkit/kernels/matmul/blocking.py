@@ -1,0 +1,184 @@
+"""C = A·B (+ bias) by a plan: one blocking loop around whichever kernel the plan names.
+
+It is Goto's, turned for row-major C. A block of B stays in L2, and a strip of A stays in L1
+while the register tile sweeps across that block.
+"""
+
+from benchkit.kernels.families import Family
+from benchkit.kernels.lang import (
+    Pointer,
+    at,
+    ceil_div,
+    inlined,
+    is_null,
+    kernel,
+    never_inline,
+    share,
+)
+from benchkit.kernels.matmul import pool
+from benchkit.kernels.matmul.dot import dot_sweep, pack_columns
+from benchkit.kernels.matmul.elements import format_index, input_at, output_at
+from benchkit.kernels.matmul.generic import generic_sweep
+from benchkit.kernels.matmul.packing import pack_a, pack_b, words_deep
+from benchkit.kernels.matmul.pool import Method
+from benchkit.kernels.matmul.tile import sweep
+
+# Each thread packs for itself. A block of B costs about as much as this many more rows of C,
+# and a strip of A as this many more columns.
+_B_COST, _A_COST = 16, 4
+
+
+@inlined
+def plan_of(cpu: Family, product: Pointer, slot: int) -> Pointer:
+    """Slot 0 is the dispatcher's pick. hwbench's programs have the rest of the pool after it."""
+    slots = product[pool.SLOTS]
+    return at(
+        product, pool.PRODUCT_WORDS + (cpu.index * slots + min(slot, slots - 1)) * pool.PLAN_WORDS
+    )
+
+
+@kernel
+def matmul(
+    cpu: Family,
+    product: Pointer,
+    plan: Pointer,
+    a: Pointer,
+    b: Pointer,
+    bias: Pointer,
+    c: Pointer,
+    scratch: Pointer,
+    part: int,
+    parts: int,
+) -> None:
+    """One thread's part of a batch of products. C is dense; `bias` is a row of N, or null."""
+    never_inline()
+    count, m, n, dtype = product[pool.COUNT], product[pool.M], product[pool.N], product[pool.DTYPE]
+    first, last, top, bottom, left, right = 0, count, 0, m, 0, n
+    if parts > 1 and count >= 2 * parts:
+        first, last = share(count, 1, part, parts)
+    elif parts > 1:
+        down = _threads_down(m, n, plan, parts)
+        top, bottom = share(m, plan[pool.ROWS], part % down, down)
+        left, right = share(n, plan[pool.UNIT], part // down, parts // down)
+    for item in range(first, last if top < bottom else first):
+        x = input_at(a, dtype, item * product[pool.A_BATCH] + top * product[pool.A_ROW])
+        y = input_at(b, dtype, item * product[pool.B_BATCH])
+        z = output_at(c, dtype, (item * m + top) * n)
+        _blocks(cpu, product, plan, bottom - top, left, right, x, y, bias, z, scratch)
+
+
+@inlined
+def _threads_down(m: int, n: int, plan: Pointer, parts: int) -> int:
+    """The grid of threads over C whose slowest has the least to do."""
+    rows, unit = plan[pool.ROWS], plan[pool.UNIT]
+    best, least = 1, -1
+    for down in range(1, parts + 1):
+        if parts % down == 0:
+            tall = min(m, ceil_div(m, rows * down) * rows)
+            wide = min(n, ceil_div(n, unit * (parts // down)) * unit)
+            cost = (tall + _B_COST) * (wide + _A_COST)
+            if least < 0 or cost < least:
+                best, least = down, cost
+    return best
+
+
+@inlined
+def _blocks(
+    cpu: Family,
+    product: Pointer,
+    plan: Pointer,
+    m: int,
+    left: int,
+    right: int,
+    a: Pointer,
+    b: Pointer,
+    bias: Pointer,
+    c: Pointer,
+    scratch: Pointer,
+) -> None:
+    k, dtype, method = product[pool.K], product[pool.DTYPE], plan[pool.METHOD]
+    b_row, b_column = product[pool.B_ROW], product[pool.B_COLUMN]
+    form, j = format_index(dtype, plan[pool.ARITHMETIC]), left
+    while j < right:
+        nc, p = min(plan[pool.WIDTH], right - j), 0
+        while p < max(k, 1):  # with K = 0, C still has to be written
+            kc = min(plan[pool.DEPTH], k - p)
+            block, stride = input_at(b, dtype, p * b_row + j * b_column), 0
+            if product[pool.PREPACKED]:
+                block, stride = at(b, j * k + p * cpu.panel), k * cpu.panel
+            elif method == Method.PACKED or method == Method.PANELS:
+                pack_b(cpu, form, kc, nc, block, b_row, b_column, scratch)
+                block, stride = scratch, words_deep(plan[pool.ARITHMETIC], kc) * cpu.panel
+            elif method == Method.DOT:
+                pack_columns(cpu, dtype, kc, nc, block, b_row, b_column, scratch)
+                block = scratch
+            x, out = input_at(a, dtype, p * product[pool.A_COLUMN]), output_at(c, dtype, j)
+            if p > 0:
+                addend, addend_row = out, product[pool.N]
+            else:
+                addend, addend_row = (bias if is_null(bias) else output_at(bias, dtype, j)), 0
+            _strips(
+                cpu, product, plan, m, kc, nc, x, block, stride, addend, addend_row, out, scratch
+            )
+            p += plan[pool.DEPTH]
+        j += nc
+
+
+@inlined
+def _strips(
+    cpu: Family,
+    product: Pointer,
+    plan: Pointer,
+    m: int,
+    kc: int,
+    nc: int,
+    a: Pointer,
+    block: Pointer,
+    stride: int,
+    addend: Pointer,
+    addend_row: int,
+    c: Pointer,
+    scratch: Pointer,
+) -> None:
+    dtype, a_row, n = product[pool.DTYPE], product[pool.A_ROW], product[pool.N]
+    method, arithmetic, rows = plan[pool.METHOD], plan[pool.ARITHMETIC], plan[pool.ROWS]
+    depth, whole = words_deep(arithmetic, kc), nc - nc % plan[pool.COLUMNS]
+    b_row = cpu.panel if stride else product[pool.B_ROW]
+    while m > 0:
+        mc, x, ahead = min(rows, m), a, input_at(a, dtype, rows * a_row)
+        if method == Method.PACKED:
+            x = at(scratch, pool.BLOCK_WORDS)
+            pack_a(
+                cpu, format_index(dtype, arithmetic), mc, kc, a, a_row, product[pool.A_COLUMN], x
+            )
+        for edge in range(2):
+            first, last = (whole, nc) if edge else (0, whole)
+            tile = plan[pool.TILES + edge + (2 if mc < rows else 0)]
+            if first == last:
+                continue
+            if method == Method.GENERIC:
+                generic_sweep(cpu, product, kc, nc, a, block, addend, c)
+            elif method == Method.DOT:
+                dot_sweep(cpu, tile, mc, kc, first, last, a, a_row, block, addend, addend_row, c, n)
+            else:
+                sweep(
+                    cpu,
+                    tile,
+                    dtype,
+                    mc,
+                    depth,
+                    first,
+                    last,
+                    x,
+                    a_row,
+                    ahead,
+                    block,
+                    b_row,
+                    stride,
+                    addend,
+                    addend_row,
+                    c,
+                    n,
+                )
+        m, a, c = m - rows, ahead, output_at(c, dtype, rows * n)
+        addend = output_at(addend, dtype, rows * addend_row)

@@ -1,0 +1,142 @@
+"""For a B of few columns, whose vectors would be mostly empty: vectors run along K instead."""
+
+import numpy as np
+
+from benchkit.kernels import words
+from benchkit.kernels.families import Family
+from benchkit.kernels.lang import (
+    Pointer,
+    at,
+    ceil_div,
+    inlined,
+    is_null,
+    kernel,
+    never_inline,
+    specialise,
+    stack,
+    view,
+)
+from benchkit.kernels.matmul.elements import input_at, load_as_float, output_at, store_sums
+from benchkit.kernels.matmul.pool import DType
+from benchkit.kernels.simd import first_lanes, fma, load, registers, splat, store, sum_lanes
+
+
+@inlined
+def pitch_of(cpu: Family, kc: int) -> int:
+    return ceil_div(kc, cpu.lanes) * cpu.lanes
+
+
+@kernel
+def pack_columns(
+    cpu: Family, dtype: int, kc: int, nc: int, b: Pointer, b_row: int, b_column: int, block: Pointer
+) -> None:
+    """Each column of B as a row of floats, filled with zeros to a whole vector."""
+    never_inline()
+    pitch = pitch_of(cpu, kc)
+    for j in range(nc):
+        source, row = input_at(b, dtype, j * b_column), at(block, j * pitch)
+        if b_row == 1:
+            for p in range(0, kc, cpu.lanes):
+                store(row, p, load_as_float(cpu, dtype, input_at(source, dtype, p)))
+        elif dtype == DType.F32:
+            for p in range(kc):
+                row[p] = source[p * b_row]
+        elif dtype == DType.I8:
+            for p in range(kc):
+                row[p] = view(source, np.int8)[p * b_row]
+        else:
+            for p in range(kc):
+                view(row, np.uint32)[p] = view(source, np.uint16)[p * b_row]
+            for p in range(0, kc, cpu.lanes):
+                store(row, p, words.from_half(cpu, load(cpu, row, p)))
+        if kc < pitch:
+            tail = pitch - cpu.lanes
+            store(row, tail, first_lanes(load(cpu, row, tail), kc - tail, splat(cpu, 0.0)))
+
+
+@kernel
+def dot_sweep(
+    cpu: Family,
+    tile: int,
+    mc: int,
+    kc: int,
+    first: int,
+    last: int,
+    a: Pointer,
+    a_row: int,
+    block: Pointer,
+    addend: Pointer,
+    addend_row: int,
+    c: Pointer,
+    c_row: int,
+) -> None:
+    never_inline()
+    rest = (mc, kc, first, last, a, a_row, block, addend, addend_row, c, c_row)
+    specialise(cpu, "dot_tiles", tile, _dot_sweep, rest)
+
+
+@inlined
+def _dot_sweep(
+    cpu: Family,
+    dtype: int,
+    rows: int,
+    columns: int,
+    mc: int,
+    kc: int,
+    first: int,
+    last: int,
+    a: Pointer,
+    a_row: int,
+    block: Pointer,
+    addend: Pointer,
+    addend_row: int,
+    c: Pointer,
+    c_row: int,
+) -> None:
+    sums, totals = registers(cpu), stack(np.float32, 2, cpu.dot_room)
+    pitch, whole = pitch_of(cpu, kc), kc & -cpu.lanes
+    for j in range(first, last, columns):
+        for index in range(rows * columns):
+            sums[index] = splat(cpu, 0.0)
+        b = at(block, j * pitch)
+        for p in range(0, whole, cpu.lanes):
+            _step(cpu, dtype, rows, columns, sums, mc, a, a_row, b, pitch, p, cpu.lanes)
+        if whole < kc:
+            _step(cpu, dtype, rows, columns, sums, mc, a, a_row, b, pitch, whole, kc - whole)
+
+        out = output_at(c, dtype, j)
+        before = addend if is_null(addend) else output_at(addend, dtype, j)
+        for index in range(rows * columns):
+            totals[index] = sum_lanes(sums[index])
+        if dtype == DType.F32 and mc == rows and is_null(addend):
+            for index in range(rows * columns):
+                out[index // columns * c_row + index % columns] = totals[index]
+        elif columns == 1 and c_row == 1 and (is_null(addend) or addend_row == 1):
+            store_sums(cpu, dtype, 1, mc, totals, 0, before, 0, out, 0)  # a column of C is a row
+        else:
+            store_sums(cpu, dtype, mc, columns, totals, columns, before, addend_row, out, c_row)
+
+
+@inlined
+def _step(
+    cpu: Family,
+    dtype: int,
+    rows: int,
+    columns: int,
+    sums: Pointer,
+    mc: int,
+    a: Pointer,
+    a_row: int,
+    b: Pointer,
+    pitch: int,
+    p: int,
+    count: int,
+) -> None:
+    for row in range(rows):
+        x = load_as_float(
+            cpu, dtype, input_at(input_at(a, dtype, min(row, mc - 1) * a_row), dtype, p)
+        )
+        x = first_lanes(x, count, splat(cpu, 0.0))  # B's zeros would not silence a NaN
+        for column in range(columns):
+            index = row * columns + column
+            sums[index] = fma(x, load(cpu, at(b, column * pitch), p), sums[index])

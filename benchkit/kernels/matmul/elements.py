@@ -1,0 +1,117 @@
+"""Reading A and B, and writing C, in each element type."""
+
+import numpy as np
+
+from benchkit.kernels import words
+from benchkit.kernels.families import Family
+from benchkit.kernels.lang import (
+    Pointer,
+    at,
+    inlined,
+    is_null,
+    kernel,
+    never_inline,
+    skip,
+    specialise,
+    stack,
+    view,
+)
+from benchkit.kernels.matmul.pool import Arithmetic, DType
+from benchkit.kernels.simd import Vector, load, store
+
+
+@inlined
+def input_at(pointer: Pointer, dtype: int, index: int) -> Pointer:
+    return skip(pointer, index * (4 >> dtype))
+
+
+@inlined
+def output_at(pointer: Pointer, dtype: int, index: int) -> Pointer:
+    return skip(pointer, index * (2 if dtype == DType.F16 else 4))
+
+
+@inlined
+def format_index(dtype: int, arithmetic: int) -> int:
+    """The row of the family's `formats`."""
+    return dtype if arithmetic == Arithmetic.FLOAT else arithmetic + 2
+
+
+@inlined
+def load_as_float(cpu: Family, dtype: int, pointer: Pointer) -> Vector:
+    if dtype == DType.F32:
+        return load(cpu, pointer, 0)
+    if dtype == DType.F16:
+        return words.from_half(cpu, words.load_halves(cpu, pointer))
+    return words.to_float(words.load_bytes(cpu, pointer))
+
+
+@kernel
+def store_sums(
+    cpu: Family,
+    form: int,
+    mc: int,
+    nc: int,
+    sums: Pointer,
+    sums_row: int,
+    addend: Pointer,
+    addend_row: int,
+    c: Pointer,
+    c_row: int,
+) -> None:
+    """C = sums + addend, for a tile that needs converting or that hangs over an edge of C."""
+    never_inline()
+    specialise(
+        cpu, "formats", form, _store_sums, (mc, nc, sums, sums_row, addend, addend_row, c, c_row)
+    )
+
+
+@inlined
+def _store_sums(
+    cpu: Family,
+    dtype: int,
+    arithmetic: int,
+    mc: int,
+    nc: int,
+    sums: Pointer,
+    sums_row: int,
+    addend: Pointer,
+    addend_row: int,
+    c: Pointer,
+    c_row: int,
+) -> None:
+    last = stack(np.float32, 1, cpu.lanes)
+    for row in range(mc):
+        for j in range(0, nc, cpu.lanes):
+            if arithmetic == Arithmetic.HALF:
+                total = load_as_float(cpu, dtype, skip(at(sums, row * sums_row), 2 * j))
+            else:
+                total = load(cpu, sums, row * sums_row + j)
+            if dtype == DType.I8 and arithmetic == Arithmetic.FLOAT:
+                total = words.to_int(total)
+            if not is_null(addend):
+                before = output_at(addend, dtype, row * addend_row + j)
+                if dtype == DType.I8:
+                    total = words.add_words(total, load(cpu, before, 0))
+                else:
+                    total += load_as_float(cpu, dtype, before)
+
+            out, whole = output_at(c, dtype, row * c_row + j), j + cpu.lanes <= nc
+            # A masked store is slower than a few plain ones on AMD, and NEON has none.
+            if dtype == DType.F16:
+                words.store_halves(out if whole else last, words.to_half(cpu, total))
+                if not whole:
+                    _copy_first(cpu, nc - j, view(last, np.uint16), view(out, np.uint16))
+            elif whole:
+                store(out, 0, total)
+            else:
+                store(last, 0, total)
+                _copy_first(cpu, nc - j, view(last, np.uint32), view(out, np.uint32))
+
+
+@inlined
+def _copy_first(cpu: Family, count: int, source: Pointer, destination: Pointer) -> None:
+    # A constant trip count, or LLVM would call memcpy.
+    for lane in range(cpu.lanes - 1):
+        destination[lane] = source[lane]
+        if lane + 1 == count:
+            return

@@ -1,0 +1,140 @@
+"""Packs strips of A and blocks of B as the 32-bit words that a tile multiplies.
+
+Vectors run past the ends of rows. What they read there lands in lanes that are never stored,
+or meets a zero of B's.
+"""
+
+from benchkit.kernels import words
+from benchkit.kernels.families import Family
+from benchkit.kernels.lang import (
+    Pointer,
+    at,
+    ceil_div,
+    inlined,
+    kernel,
+    never_inline,
+    skip,
+    specialise,
+)
+from benchkit.kernels.matmul.elements import input_at, load_as_float
+from benchkit.kernels.matmul.pool import Arithmetic
+from benchkit.kernels.simd import Vector, lane, splat, store
+
+_ROWS_AT_ONCE = 8  # of B: few enough streams for any prefetcher
+
+
+@inlined
+def words_deep(arithmetic: int, steps: int) -> int:
+    """How many words hold this many steps of K."""
+    if arithmetic == Arithmetic.QUADS:
+        return (steps + 3) >> 2
+    return (steps + 1) >> 1 if arithmetic == Arithmetic.PAIRS else steps
+
+
+@inlined
+def strip_index(cpu: Family, row: int, p: int) -> int:
+    # Broadcast loads take any layout, so rows stay whole and packing is a plain copy.
+    return p * cpu.rows + row if cpu.by_lane else row * (cpu.depth + cpu.lanes) + p
+
+
+@kernel
+def pack_a(
+    cpu: Family, form: int, mc: int, kc: int, a: Pointer, a_row: int, a_column: int, strip: Pointer
+) -> None:
+    never_inline()
+    if a_column == 1:
+        specialise(cpu, "formats", form, _pack_a, (mc, kc, a, a_row, strip))
+        return
+    for row in range(mc):  # only f32 comes with other strides
+        for p in range(kc):
+            strip[strip_index(cpu, row, p)] = a[row * a_row + p * a_column]
+
+
+@inlined
+def _pack_a(
+    cpu: Family,
+    dtype: int,
+    arithmetic: int,
+    mc: int,
+    kc: int,
+    a: Pointer,
+    a_row: int,
+    strip: Pointer,
+) -> None:
+    for row in range(mc):
+        source = input_at(a, dtype, row * a_row)
+        for p in range(0, words_deep(arithmetic, kc), cpu.lanes):
+            if arithmetic == Arithmetic.QUADS:
+                vector = words.load_words(cpu, skip(source, 4 * p))
+            elif arithmetic == Arithmetic.PAIRS:
+                vector = words.load_byte_pairs(cpu, skip(source, 2 * p))
+            elif arithmetic == Arithmetic.HALF:
+                vector = words.load_halves(cpu, skip(source, 2 * p))
+                vector = words.merge(vector, vector, 16)
+            else:
+                vector = load_as_float(cpu, dtype, input_at(source, dtype, p))
+            if cpu.by_lane:
+                for index in range(cpu.lanes):
+                    strip[strip_index(cpu, row, p + index)] = lane(vector, index)
+            else:
+                store(strip, strip_index(cpu, row, p), vector)
+
+
+@kernel
+def pack_b(
+    cpu: Family, form: int, kc: int, nc: int, b: Pointer, b_row: int, b_column: int, block: Pointer
+) -> None:
+    never_inline()
+    if b_column == 1:
+        specialise(cpu, "formats", form, _pack_b, (kc, nc, b, b_row, block))
+        return
+    for j in range(nc):  # only f32 comes with other strides
+        column = at(block, (j - j % cpu.panel) * kc + j % cpu.panel)
+        for p in range(kc):
+            column[p * cpu.panel] = b[p * b_row + j * b_column]
+
+
+@inlined
+def _pack_b(
+    cpu: Family,
+    dtype: int,
+    arithmetic: int,
+    kc: int,
+    nc: int,
+    b: Pointer,
+    b_row: int,
+    block: Pointer,
+) -> None:
+    depth = words_deep(arithmetic, kc)
+    width = ceil_div(nc, 2) if arithmetic == Arithmetic.HALF else nc
+    for first in range(0, depth, _ROWS_AT_ONCE):
+        for j in range(0, width, cpu.panel):
+            for p in range(first, min(first + _ROWS_AT_ONCE, depth)):
+                for v in range(0, cpu.panel, cpu.lanes):
+                    vector = _b_words(cpu, dtype, arithmetic, kc, b, b_row, p, j + v)
+                    store(block, j * depth + p * cpu.panel + v, vector)
+
+
+@inlined
+def _b_words(
+    cpu: Family, dtype: int, arithmetic: int, kc: int, b: Pointer, b_row: int, p: int, j: int
+) -> Vector:
+    if arithmetic == Arithmetic.FLOAT:
+        return load_as_float(cpu, dtype, input_at(b, dtype, p * b_row + j))
+    if arithmetic == Arithmetic.HALF:
+        return words.load_words(cpu, input_at(b, dtype, p * b_row + 2 * j))
+    b = skip(b, j)
+    if arithmetic == Arithmetic.PAIRS:
+        return words.merge(
+            _bytes(cpu, kc, b, b_row, 2 * p), _bytes(cpu, kc, b, b_row, 2 * p + 1), 16
+        )
+    low = words.merge(_bytes(cpu, kc, b, b_row, 4 * p), _bytes(cpu, kc, b, b_row, 4 * p + 1), 8)
+    high = words.merge(
+        _bytes(cpu, kc, b, b_row, 4 * p + 2), _bytes(cpu, kc, b, b_row, 4 * p + 3), 8
+    )
+    return words.merge(low, high, 16)
+
+
+@inlined
+def _bytes(cpu: Family, kc: int, b: Pointer, b_row: int, row: int) -> Vector:
+    return words.load_bytes(cpu, skip(b, row * b_row)) if row < kc else splat(cpu, 0.0)

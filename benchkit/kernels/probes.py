@@ -1,0 +1,71 @@
+"""Kernels that find the CPU's limits. Each result depends on all of the work being done."""
+
+import numpy as np
+
+from benchkit.kernels.families import Family
+from benchkit.kernels.lang import Pointer, at, kernel, never_inline, share, stack, view
+from benchkit.kernels.simd import fma, load, registers, splat, store
+from benchkit.kernels.words import add_words
+
+_STREAMS = 8
+
+
+@kernel
+def peak(cpu: Family, steps: int, growth: Pointer, out: Pointer) -> None:
+    """Multiply-adds on registers alone, of `steps` floats in all; growth[0] is per unit of them.
+
+    Each sum feeds its own product, or a compiler would hoist an unfused multiplication.
+    """
+    never_inline()
+    sums, turns = registers(cpu), steps // (cpu.peak_sums * cpu.lanes)
+    rate = splat(cpu, growth[0] / np.float32(turns))
+    for index in range(cpu.peak_sums):
+        sums[index] = splat(cpu, growth[1 + index])
+    for _ in range(np.int32(turns // 2)):
+        for _ in range(2):
+            for index in range(cpu.peak_sums):
+                sums[index] = fma(sums[index], rate, sums[index])
+    total = splat(cpu, 0.0)
+    for index in range(cpu.peak_sums):
+        total += sums[index]
+    results = stack(np.float32, 1, cpu.lanes)
+    store(results, 0, total / cpu.peak_sums)
+    least = results[0]
+    for index in range(cpu.lanes):
+        least = min(least, results[index])
+    out[0] = least
+
+
+@kernel
+def read(
+    cpu: Family,
+    chunks: int,
+    size: int,
+    stride: int,
+    repeats: int,
+    x: Pointer,
+    out: Pointer,
+    part: int,
+    parts: int,
+) -> None:
+    """Sum each chunk of `size` integers `repeats` times. With a stride of 0 they are all one."""
+    never_inline()
+    sums, results = registers(cpu), stack(np.float32, 1, cpu.lanes)
+    first, last = share(chunks, 1, part, parts)
+    for chunk in range(first, last):
+        for index in range(_STREAMS):
+            sums[index] = splat(cpu, 0.0)
+        for _ in range(repeats):
+            source = at(x, chunk * stride)
+            for _ in range(np.int32(size // (_STREAMS * cpu.lanes))):
+                for index in range(_STREAMS):
+                    sums[index] = add_words(sums[index], load(cpu, source, index * cpu.lanes))
+                source = at(source, _STREAMS * cpu.lanes)
+        total = sums[0]
+        for index in range(1, _STREAMS):
+            total = add_words(total, sums[index])
+        store(results, 0, total)
+        checksum = 0
+        for index in range(cpu.lanes):
+            checksum += view(results, np.int32)[index]
+        view(out, np.int32)[chunk] = checksum

@@ -1,0 +1,210 @@
+"""The vocabulary's integer and f16 half: the same vectors, with each lane read as 32 raw bits."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from benchkit.kernels.lang import primitive
+from benchkit.kernels.matmul.pool import Arithmetic
+from benchkit.kernels.simd import VectorType, call_llvm, lanewise
+
+_I8, _I16, _I32, _F16, _F32 = *map(ir.IntType, (8, 16, 32)), ir.HalfType(), ir.FloatType()
+
+
+class _Lanes:
+    """Shorthand over an IR builder, for vectors of one length."""
+
+    def __init__(self, builder: Any, count: int) -> None:
+        self.builder, self.count = builder, count
+
+    def of(self, element: Any, each: int = 1) -> Any:
+        return ir.VectorType(element, self.count * each)
+
+    def read(self, value: Any, element: Any = _I32, each: int = 1) -> Any:
+        return self.builder.bitcast(value, self.of(element, each))
+
+    def constant(self, value: float) -> Any:
+        return self.of(_F32 if isinstance(value, float) else _I32)([value] * self.count)
+
+
+def _on_words(operands: tuple[Any, ...], operation: Callable[..., Any]) -> Any:
+    def on_bits(builder: Any, *vectors: Any) -> Any:
+        lanes = _Lanes(builder, vectors[0].type.count)
+        return lanes.read(operation(builder, lanes, *map(lanes.read, vectors)), _F32)
+
+    return lanewise(operands, on_bits)
+
+
+def _loader(element: Any, each: int, widen: str, wide: Any) -> Callable[..., Any]:
+    def define(_: Any, cpu: Any, pointer: Any) -> Any:
+        def emit(_c: Any, builder: Any, _s: Any, arguments: Any) -> Any:
+            lanes = _Lanes(builder, cpu.family.lanes)
+            address = builder.bitcast(arguments[1], lanes.of(element, each).as_pointer())
+            widened = getattr(builder, widen)(builder.load(address, align=1), lanes.of(wide, each))
+            return lanes.read(widened, _F32)
+
+        return VectorType(cpu.family.lanes)(cpu, pointer), emit
+
+    return primitive(define)
+
+
+# Each takes (cpu, pointer), at any alignment.
+load_words = _loader(_I32, 1, "bitcast", _I32)
+load_bytes = _loader(_I8, 1, "sext", _I32)  # one signed byte to a lane
+load_byte_pairs = _loader(_I8, 2, "sext", _I16)  # two to a lane, as i16
+load_halves = _loader(_I16, 1, "zext", _I32)  # the bits of one f16 to a lane
+
+
+@primitive
+def store_halves(_: Any, pointer: Any, vector: Any) -> Any:
+    """The low 16 bits of each lane."""
+
+    def emit(context: Any, builder: Any, _s: Any, arguments: Any) -> Any:
+        lanes = _Lanes(builder, vector.lanes)
+        halves = builder.trunc(lanes.read(arguments[1]), lanes.of(_I16))
+        builder.store(halves, builder.bitcast(arguments[0], halves.type.as_pointer()), align=2)
+        return context.get_dummy_value()
+
+    return types.none(pointer, vector), emit
+
+
+def _repeater(element: Any, each: int) -> Callable[..., Any]:
+    def define(_: Any, vector: Any, index: Any) -> Any:
+        def emit(_c: Any, builder: Any, _s: Any, arguments: Any) -> Any:
+            lanes = _Lanes(builder, vector.lanes)
+            source, count = lanes.read(arguments[0], element, each), each * vector.lanes
+            # One shuffle is left once the index is constant. An extract would become a scalar load.
+            result = source
+            for place in range(count):
+                same = builder.shuffle_vector(source, source, lanes.of(_I32, each)([place] * count))
+                is_it = builder.icmp_signed("==", arguments[1], arguments[1].type(place))
+                result = builder.select(is_it, same, result)
+            return lanes.read(result, _F32)
+
+        return vector(vector, types.int64), emit
+
+    return primitive(define)
+
+
+# Each takes (vector, index), and fills a vector with that element of it.
+repeat_word = _repeater(_I32, 1)
+repeat_half = _repeater(_F16, 2)
+
+
+@primitive
+def add_words(_: Any, x: Any, y: Any) -> Any:
+    return _on_words((x, y), lambda builder, _, x, y: builder.add(x, y))
+
+
+@primitive
+def to_float(_: Any, x: Any) -> Any:
+    return _on_words((x,), lambda builder, lanes, x: builder.sitofp(x, lanes.of(_F32)))
+
+
+@primitive
+def to_int(_: Any, x: Any) -> Any:
+    def convert(builder: Any, lanes: _Lanes, x: Any) -> Any:
+        return builder.fptosi(lanes.read(x, _F32), lanes.of(_I32))
+
+    return _on_words((x,), convert)
+
+
+@primitive
+def merge(_: Any, low: Any, high: Any, bits: Any) -> Any:
+    """The lowest `bits` bits of `low`, under `high` shifted up by as many."""
+    if not isinstance(bits, types.IntegerLiteral):
+        return None
+
+    def emit(_c: Any, builder: Any, _s: Any, arguments: Any) -> Any:
+        lanes, count = _Lanes(builder, low.lanes), bits.literal_value
+        kept = builder.and_(lanes.read(arguments[0]), lanes.constant(2**count - 1))
+        moved = builder.shl(lanes.read(arguments[1]), lanes.constant(count))
+        return lanes.read(builder.or_(kept, moved), _F32)
+
+    return low(low, high, bits), emit
+
+
+def _with_family(cpu: Any, operands: tuple[Any, ...], operation: Callable[..., Any]) -> Any:
+    signature, emit = _on_words(operands, operation)
+    return (
+        signature.return_type(cpu, *signature.args),
+        lambda context, builder, _, arguments: emit(context, builder, signature, arguments[1:]),
+    )
+
+
+@primitive
+def from_half(_: Any, cpu: Any, bits: Any) -> Any:
+    def in_hardware(b: Any, lanes: _Lanes, x: Any) -> Any:
+        return b.fpext(lanes.read(b.trunc(x, lanes.of(_I16)), _F16), lanes.of(_F32))
+
+    def in_software(b: Any, lanes: _Lanes, x: Any) -> Any:
+        c = lanes.constant
+        size = b.shl(b.and_(x, c(0x7FFF)), c(13))
+        infinite = b.icmp_signed(">=", size, c(31 << 23))
+        normal = b.add(size, b.select(infinite, c(224 << 23), c(112 << 23)))
+        # Subnormals are made by a subtraction, as 32-bit NEON flushes subnormal operands.
+        small = lanes.read(b.fsub(lanes.read(b.add(size, c(113 << 23)), _F32), c(2.0**-14)))
+        chosen = b.select(b.icmp_signed("<", size, c(1 << 23)), small, normal)
+        return b.or_(chosen, b.shl(b.and_(x, c(0x8000)), c(16)))
+
+    return _with_family(cpu, (bits,), in_hardware if cpu.family.converts_f16 else in_software)
+
+
+@primitive
+def to_half(_: Any, cpu: Any, value: Any) -> Any:
+    """Rounds to nearest, ties to even."""
+
+    def in_hardware(b: Any, lanes: _Lanes, x: Any) -> Any:
+        halves = b.fptrunc(lanes.read(x, _F32), lanes.of(_F16))
+        return b.zext(lanes.read(halves, _I16), lanes.of(_I32))
+
+    def in_software(b: Any, lanes: _Lanes, x: Any) -> Any:
+        c = lanes.constant
+        size = b.and_(x, c(0x7FFFFFFF))
+        tie_breaker = b.add(b.and_(b.lshr(size, c(13)), c(1)), c(0xFFF - (112 << 23)))
+        normal = b.lshr(b.add(size, tie_breaker), c(13))
+        # Adding 0.5 makes the FPU round at the last bit of an f16 subnormal.
+        small = b.sub(lanes.read(b.fadd(lanes.read(size, _F32), c(0.5))), c(126 << 23))
+        huge = b.select(b.icmp_signed(">", size, c(255 << 23)), c(0x7E00), c(0x7C00))
+        chosen = b.select(b.icmp_signed("<", size, c(113 << 23)), small, normal)
+        chosen = b.select(b.icmp_signed(">=", size, c(143 << 23)), huge, chosen)
+        return b.or_(chosen, b.and_(b.lshr(x, c(16)), c(0x8000)))
+
+    return _with_family(cpu, (value,), in_hardware if cpu.family.converts_f16 else in_software)
+
+
+def _half_products(b: Any, lanes: _Lanes, *operands: Any) -> Any:
+    halves = [lanes.read(each, _F16, 2) for each in operands]
+    return call_llvm(b, f"llvm.fmuladd.v{2 * lanes.count}f16", halves[0].type, *halves)
+
+
+def _pair_products(b: Any, lanes: _Lanes, x: Any, y: Any, sums: Any) -> Any:
+    # Spelled generically: x86 and wasm both recognise it as their one instruction.
+    products = b.mul(*(b.sext(lanes.read(each, _I16, 2), lanes.of(_I32, 2)) for each in (x, y)))
+    even, odd = (
+        b.shuffle_vector(products, products, lanes.of(_I32)(list(range(first, 2 * lanes.count, 2))))
+        for first in (0, 1)
+    )
+    return b.add(sums, b.add(even, odd))
+
+
+def _quad_products(b: Any, lanes: _Lanes, x: Any, y: Any, sums: Any) -> Any:
+    operands = (lanes.read(each, _I8, 4) for each in (y, x))
+    return call_llvm(b, "llvm.aarch64.neon.sdot.v4i32.v16i8", sums.type, sums, *operands)
+
+
+def _product(arithmetic: Arithmetic, operation: Callable[..., Any]) -> Callable[..., Any]:
+    def define(_: Any, cpu: Any, x: Any, y: Any, sums: Any) -> Any:
+        # A family without it never takes that branch, and its back end might not know the word.
+        chosen = operation if cpu.family.has(arithmetic) else lambda _b, _l, x, y, sums: sums
+        return _with_family(cpu, (x, y, sums), chosen)
+
+    return primitive(define)
+
+
+# Each takes (cpu, x, y, sums), and gives sums + x * y in its arithmetic.
+fma_halves = _product(Arithmetic.HALF, _half_products)
+dot_pairs = _product(Arithmetic.PAIRS, _pair_products)
+dot_quads = _product(Arithmetic.QUADS, _quad_products)

@@ -1,0 +1,68 @@
+"""Times the kernels of a pool against each other, in turns."""
+
+from collections.abc import Callable, Collection, Sequence
+
+from benchkit import console
+from benchkit.build.bundle import BuiltBench
+from benchkit.measure.deployment import Deployment
+from benchkit.measure.rounds import run_rounds
+from benchkit.measure.sample import Budget, Sample, take_sample
+from benchkit.result import Problem
+
+SHORT = Budget(0.005, 0.025, 2, 600)
+# A kernel this many times slower than the best, after one sample or after two, gets no more.
+_HOPELESS = {1: 5.0, 2: 1.5}
+
+
+class PoolTimes:
+    """Seconds by bench and kernel. A kernel's time is its best, as noise only ever slows it."""
+
+    def __init__(
+        self,
+        deployment: Deployment,
+        family: str,
+        budget: Budget,
+        on_sample: Callable[[Sample | Problem], None],
+    ) -> None:
+        self._deployment, self._family, self._budget = deployment, family, budget
+        self._on_sample = on_sample
+        self.samples: dict[BuiltBench, dict[str, list[float]]] = {}
+
+    def kernels(self, bench: BuiltBench) -> Sequence[str]:
+        """The dispatcher's pick first."""
+        return bench.kernels[self._family]
+
+    def best(self, bench: BuiltBench) -> dict[str, float]:
+        return {name: min(times) for name, times in self.samples.get(bench, {}).items()}
+
+    def lag(self, bench: BuiltBench, pick: str) -> tuple[float, str]:
+        """The share of the fastest kernel's speed that the pick lacks, and that kernel."""
+        times = self.best(bench)
+        fastest = min(times, key=times.__getitem__)
+        return 1 - times[fastest] / times[pick], fastest
+
+    def measure(self, bench: BuiltBench, kernels: Collection[str], rounds: int, keep: str) -> None:
+        """`keep` is timed in every round, however slow it is."""
+        console.progress(f"measuring {bench.name} ({len(kernels)} kernels)")
+
+        def sample(kernel: str, _: BuiltBench) -> Sample | Problem | None:
+            times, taken = self.best(bench), len(self.samples.get(bench, {}).get(kernel, ()))
+            if (
+                taken
+                and kernel != keep
+                and times[kernel] > _HOPELESS[min(taken, 2)] * min(times.values())
+            ):
+                return None
+            return take_sample(
+                self._deployment, bench, self._budget, self.kernels(bench).index(kernel)
+            )
+
+        for turn in run_rounds(list(kernels), [bench], rounds, sample):
+            found = self.samples.setdefault(bench, {})
+            if isinstance(turn.outcome, Problem):
+                found.pop(turn.subject, None)
+                name = f"{turn.outcome.name}_{turn.subject}"
+                self._on_sample(Problem(name, turn.outcome.reason, turn.outcome.wrong_output))
+            elif turn.outcome:
+                found.setdefault(turn.subject, []).append(turn.outcome.seconds)
+                self._on_sample(turn.outcome)

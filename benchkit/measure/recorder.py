@@ -1,0 +1,39 @@
+"""Builds up a run's record, and saves it after every sample."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from benchkit.measure.deployment import Deployment
+from benchkit.measure.sample import Sample
+from benchkit.result import Metric, Problem, Result
+
+
+class Recorder:
+    """`blank` is the record before anything is measured."""
+
+    def __init__(
+        self, blank: Result, deployment: Deployment, save: Callable[[Result], None]
+    ) -> None:
+        self.deployment, self._save, self._started = deployment, save, time.monotonic()
+        self._failed = {problem.name: problem for problem in deployment.bundle.failed}
+        self.result = replace(
+            blank, skipped=deployment.bundle.skipped, failed=deployment.bundle.failed
+        )
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def note(self, outcome: Sample | Problem) -> None:
+        """A bench's first failure is the one that is kept."""
+        if isinstance(outcome, Problem):
+            self._failed.setdefault(outcome.name, outcome)
+            self.result = replace(self.result, failed=tuple(self._failed.values()))
+        else:
+            ran_on = {"kernels": outcome.kernels, "pinned_core": outcome.core}
+            self.result = replace(self.result, board={**self.result.board, **ran_on})
+
+    def save(self, metrics: Mapping[str, Metric]) -> None:
+        self.result = replace(self.result, metrics=metrics)
+        self._save(self.result)

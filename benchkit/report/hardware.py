@@ -1,0 +1,79 @@
+"""hwbench's tables."""
+
+from itertools import groupby
+from typing import TextIO
+
+from benchkit.console import amount
+from benchkit.measure.hardware import PEAK
+from benchkit.report.terminal import duration, print_heading, print_problems, print_table, say
+from benchkit.result import Metric, Result
+
+
+def print_hardware(result: Result, file: TextIO) -> None:
+    print_heading(result, file)
+    say(file, _facts(result))
+    peak = None if result.emulated else result.metrics.get(PEAK)
+    if peak:
+        say(file, f"measured f32 FMA peak: {peak.value / 1e9:.1f} GFLOP/s on one core")
+    for rows, left in ((_bandwidths(result), 0), (_kernels(result, peak), 3)):
+        if rows:
+            say(file)
+            print_table(rows, left=left, file=file)
+    if any("kernel" in metric.labels for metric in result.metrics.values()):
+        say(file, "\n* is the dispatcher's pick.", "dim")
+    print_problems(result, file)
+
+
+def _facts(result: Result) -> str:
+    board = result.board
+    if result.emulated:
+        return "Speed is not shown, and not gated."
+    parts = (
+        [f"{board['cores']} cores ({board.get('physical_cores')} physical)"]
+        if "cores" in board
+        else []
+    )
+    if "max_hz" in board:
+        parts.append(f"up to {board['max_hz'] / 1e9:.2f} GHz")
+    parts += [f"{level} {size // 1024} KiB" for level, size in board.get("caches", {}).items()]
+    if "memory_bytes" in board:
+        parts.append(f"memory {amount(board['memory_bytes'])}")
+    features = " ".join(board.get("features", ()))
+    return ", ".join(parts) + (f"\nfeatures: {features}" if features else "")
+
+
+def _bandwidths(result: Result) -> list[dict[str, str]]:
+    rows: dict[int, dict[str, str]] = {}
+    for name, metric in result.metrics.items():
+        if metric.unit == "B/s":
+            threads = metric.labels.get("threads", 1)
+            row = rows.setdefault(
+                threads, {"threads": str(threads), "L1 GB/s": "", "memory GB/s": ""}
+            )
+            column = "L1 GB/s" if ".l1." in name else "memory GB/s"
+            row[column] = "checked" if result.emulated else f"{metric.value / 1e9:.1f}"
+    return list(rows.values())
+
+
+def _kernels(result: Result, peak: Metric | None) -> list[dict[str, str]]:
+    timed = (metric for metric in result.metrics.values() if "kernel" in metric.labels)
+    rows = []
+    for (shape, dtype), group in groupby(
+        timed, lambda each: (each.labels["shape"], each.labels["dtype"])
+    ):
+        metrics = list(group) if result.emulated else sorted(group, key=lambda each: each.value)
+        for index, metric in enumerate(metrics):
+            labels, speed = metric.labels, metric.labels["flops"] / metric.value
+            row = {
+                "shape": "" if index else f"{shape} {dtype}",
+                "gate": "gated" if labels["gated"] and not index and not result.emulated else "",
+                "kernel": f"{'*' if labels['pick'] else ' '} {labels['kernel']}",
+            }
+            if result.emulated:
+                rows.append({**row, "output": "correct"})
+                continue
+            row |= {"time": duration(metric.value), "GFLOP/s": f"{speed / 1e9:.1f}"}
+            row["of peak"] = f"{speed / peak.value:.0%}" if peak else ""
+            row["lag"] = f"{1 - metrics[0].value / metric.value:.0%}" if labels["pick"] else ""
+            rows.append(row)
+    return rows

@@ -1,0 +1,58 @@
+"""How a run's benches scale with threads. It needs no history: the serial series is the base."""
+
+import re
+from typing import TextIO
+
+from benchkit.report.terminal import (
+    duration,
+    print_heading,
+    print_problems,
+    print_table,
+    say,
+    timed_metrics,
+)
+from benchkit.result import Metric, Result
+
+
+def ladders(result: Result) -> dict[str, list[tuple[str, Metric]]]:
+    """By serial metric, each rung's name and metric, fewest threads first."""
+    found: dict[str, list[tuple[str, Metric]]] = {}
+    for name in timed_metrics(result):
+        metric = result.metrics[name]
+        serial = re.sub(r"_(t\d+|mt)$", "", name) if "threads" in metric.labels else name
+        found.setdefault(serial, []).append((name, metric))
+    return {
+        name: sorted(rungs, key=lambda rung: _threads(rung[1])) for name, rungs in found.items()
+    }
+
+
+def _threads(metric: Metric) -> int:
+    count = metric.labels.get("threads", 1)
+    return count if isinstance(count, int) and count > 0 else 1
+
+
+def print_scaling(result: Result, file: TextIO) -> None:
+    print_heading(result, file)
+    rows = []
+    for serial, rungs in ladders(result).items():
+        base = None if result.emulated else result.metrics.get(serial)
+        for index, (name, metric) in enumerate(rungs):
+            threads, flops = _threads(metric), metric.labels.get("flops")
+            speed_up = base.value / metric.value if base and metric.value > 0 else None
+            shown = flops and metric.value > 0 and not result.emulated
+            note = " (all cores)" if name != serial and name.endswith("_mt") else ""
+            note = " (over cores)" if metric.labels.get("oversubscribed") else note
+            rows.append(
+                {
+                    "bench": "" if index else serial.replace(".evaltime.", "."),
+                    "threads": f"{threads}{note}",
+                    "emulated time" if result.emulated else "time": duration(metric.value),
+                    "GFLOP/s": f"{flops / metric.value / 1e9:.1f}" if shown else "",
+                    "speed-up": f"{speed_up:.2f}x" if speed_up else "",
+                    "efficiency": f"{speed_up / threads:.0%}" if speed_up else "",
+                }
+            )
+    if rows:
+        say(file)
+        print_table(rows, left=2, file=file)
+    print_problems(result, file)

@@ -1,0 +1,85 @@
+/* WASI preview 1, without a C library. Files are named within the first preopened folder. */
+#include "shim.h"
+
+#define WASI(name) __attribute__((import_module("wasi_snapshot_preview1"), import_name(#name))) int name
+struct span {
+    const char *bytes;
+    uint32_t count;
+};
+WASI(args_sizes_get)(uint32_t *count, uint32_t *bytes);
+WASI(args_get)(char **arguments, char *bytes);
+WASI(clock_time_get)(int clock, int64_t precision, int64_t *time);
+WASI(path_open)(int folder, int lookup, const char *path, uint32_t length, int how, int64_t rights,
+                int64_t inherited, int flags, int *file);
+WASI(fd_seek)(int file, int64_t offset, int whence, int64_t *position);
+WASI(fd_read)(int file, struct span *spans, int count, uint32_t *moved);
+WASI(fd_write)(int file, struct span *spans, int count, uint32_t *moved);
+WASI(fd_close)(int file);
+__attribute__((import_module("wasi_snapshot_preview1"), import_name("proc_exit"))) void proc_exit(int);
+
+enum { PAGE = 65536, PREOPENED = 3, MAY_READ_AND_SEEK = 6 };
+
+char *bk_allocate(int64_t bytes) {
+    if (bytes < 0 || bytes > INTPTR_MAX) return 0;
+    long first = (long)__builtin_wasm_memory_grow(0, bytes / PAGE + 1);
+    return first < 0 ? 0 : (char *)((uintptr_t)first * PAGE);
+}
+
+void _start(void) {
+    uint32_t count, bytes;
+    args_sizes_get(&count, &bytes);
+    char **arguments = (char **)bk_allocate(count * sizeof *arguments + bytes);
+    args_get(arguments, (char *)(arguments + count));
+    proc_exit(start((int)count, arguments));
+}
+
+int64_t bk_clock(void) {
+    int64_t time = 0;
+    clock_time_get(1, 1, &time);
+    return time;
+}
+
+static int open_file(const char *path) {
+    int file, length = 0;
+    while (path[length]) length++;
+    return path_open(PREOPENED, 0, path, length, 0, MAY_READ_AND_SEEK, 0, 0, &file) ? -1 : file;
+}
+
+int64_t bk_file_size(const char *path) {
+    int64_t size = -1;
+    int file = open_file(path);
+    if (file < 0) return -1;
+    fd_seek(file, 0, 2, &size);
+    fd_close(file);
+    return size;
+}
+
+int64_t bk_read_file(const char *path, char *bytes, int64_t count) {
+    int file = open_file(path);
+    if (file < 0) return -1;
+    uint32_t done = 0, moved = 1;
+    while (done < count && moved) {
+        struct span rest = {bytes + done, (uint32_t)count - done};
+        if (fd_read(file, &rest, 1, &moved)) break;
+        done += moved;
+    }
+    fd_close(file);
+    return done;
+}
+
+int64_t bk_write(const char *bytes, int64_t count) {
+    struct span all = {bytes, (uint32_t)count};
+    uint32_t moved = 0;
+    fd_write(1, &all, 1, &moved);
+    return moved;
+}
+
+int64_t bk_resident(void) { return (int64_t)__builtin_wasm_memory_size(0) * PAGE; }
+
+/* WASI has none of these. wasm_host.py pins the process and sets its deadline. */
+uint64_t os_capabilities(int word) { return 0; }
+int64_t bk_pin(int64_t core) { return -1; }
+int64_t bk_set_deadline(int64_t seconds) { return 0; }
+int64_t bk_spawn(int64_t thread, void *team) { return 0; }
+int64_t bk_sleep(int32_t *word, int64_t value) { return 0; }
+int64_t bk_wake(int32_t *word) { return 0; }

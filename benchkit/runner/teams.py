@@ -1,0 +1,150 @@
+"""The thread pool. The first thread hands a call to the others, does its own part, and waits.
+
+A team is one block of memory: the words below, a mailbox for each thread, then each thread's
+scratch. A waiting thread spins for a while and then sleeps; with more threads than cores it
+sleeps at once, since spinning would keep the awaited thread off its core.
+"""
+
+import numpy as np
+
+from benchkit.kernels.atomics import atomic_add, atomic_load, pause
+from benchkit.kernels.families import Family
+from benchkit.kernels.lang import (
+    Pointer,
+    at,
+    inlined,
+    is_null,
+    kernel,
+    load_pointer,
+    skip,
+    store_pointer,
+    view,
+)
+from benchkit.kernels.matmul.pool import SCRATCH_BYTES
+from benchkit.runner import layout, system
+from benchkit.runner.protocol import MAX_THREADS
+
+THREADS, SLOT, _SPINS, _PROGRAM, _MEMORY = range(5)
+
+# A mailbox is two signals, each on cache lines of its own: orders in, and orders done.
+_SIGNAL_WORDS = 16
+_COUNT, _SLEEPING = range(2)  # as int32
+_CALL, _PARTS, _CORE, _EXPECTED = range(1, 5)  # after the first signal's two
+_PAGE = 4096
+_HEADER_BYTES = (MAX_THREADS + 1) * 2 * _SIGNAL_WORDS * layout.WORD // _PAGE * _PAGE + _PAGE
+_SPINS_BEFORE_SLEEP = 200_000  # a few milliseconds: longer than most serial calls
+
+
+@kernel
+def create(threads: int, cores: int, slot: int) -> Pointer:
+    team = view(system.allocate(_HEADER_BYTES + threads * SCRATCH_BYTES + layout.SLACK), np.int64)
+    if not is_null(team):
+        team[THREADS], team[SLOT] = threads, slot
+        team[_SPINS] = _SPINS_BEFORE_SLEEP if threads <= cores else 0
+    return team
+
+
+@inlined
+def spins(team: Pointer) -> int:
+    return team[_SPINS]  # type: ignore[no-any-return]
+
+
+@inlined
+def give_program(team: Pointer, program: Pointer, memory: Pointer) -> None:
+    store_pointer(at(team, _PROGRAM), program)
+    store_pointer(at(team, _MEMORY), memory)
+
+
+@inlined
+def program_of(team: Pointer) -> Pointer:
+    return load_pointer(at(team, _PROGRAM), np.int64)
+
+
+@inlined
+def memory_of(team: Pointer) -> Pointer:
+    return load_pointer(at(team, _MEMORY), np.uint8)
+
+
+@inlined
+def scratch_of(team: Pointer, thread: int) -> Pointer:
+    return view(skip(team, _HEADER_BYTES + thread * SCRATCH_BYTES), np.float32)
+
+
+@inlined
+def _inbox(team: Pointer, thread: int) -> Pointer:
+    return at(team, (thread + 1) * 2 * _SIGNAL_WORDS)
+
+
+@inlined
+def _outbox(team: Pointer, thread: int) -> Pointer:
+    return at(_inbox(team, thread), _SIGNAL_WORDS)
+
+
+@kernel
+def _raise(signal: Pointer) -> None:
+    words = view(signal, np.int32)
+    atomic_add(at(words, _COUNT), 1)
+    if atomic_load(at(words, _SLEEPING)):
+        system.wake(at(words, _COUNT))
+
+
+@kernel
+def _await(cpu: Family, team: Pointer, signal: Pointer, seen: int) -> None:
+    """Until the signal's count is no longer `seen`."""
+    words, old = view(signal, np.int32), np.int32(seen)
+    for _ in range(team[_SPINS]):
+        if atomic_load(at(words, _COUNT)) != old:
+            return
+        pause(cpu)
+    # Announced before the last look, so that either this sees the count or `_raise` sees this.
+    atomic_add(at(words, _SLEEPING), 1)
+    while atomic_load(at(words, _COUNT)) == old:
+        system.sleep(at(words, _COUNT), old)
+    atomic_add(at(words, _SLEEPING), -1)
+
+
+@kernel
+def hire(cpu: Family, team: Pointer, thread: int, core: int) -> int:
+    """Start a thread. Returns what pinning it gave, or -2 if it could not be started."""
+    inbox = _inbox(team, thread)
+    inbox[_CORE] = core
+    if system.spawn(thread, team) != 1:
+        return -2
+    _await(cpu, team, _outbox(team, thread), 0)
+    return inbox[_CORE]  # type: ignore[no-any-return]
+
+
+@kernel
+def report_for_duty(team: Pointer, thread: int) -> None:
+    inbox = _inbox(team, thread)
+    inbox[_CORE] = system.pin(inbox[_CORE]) if inbox[_CORE] >= 0 else -1
+    report_done(team, thread)
+
+
+@kernel
+def fork(team: Pointer, call: Pointer, parts: int) -> None:
+    for thread in range(1, parts):
+        inbox = _inbox(team, thread)
+        store_pointer(at(inbox, _CALL), call)
+        inbox[_PARTS] = parts
+        inbox[_EXPECTED] += 1
+        _raise(inbox)
+
+
+@kernel
+def join(cpu: Family, team: Pointer, parts: int) -> None:
+    for thread in range(1, parts):
+        # Its count of reports runs one ahead of its orders, for the one that it made on starting.
+        _await(cpu, team, _outbox(team, thread), _inbox(team, thread)[_EXPECTED])
+
+
+@inlined
+def next_order(cpu: Family, team: Pointer, thread: int, taken: int) -> tuple[Pointer, int]:
+    inbox = _inbox(team, thread)
+    _await(cpu, team, inbox, taken)
+    return load_pointer(at(inbox, _CALL), np.int64), inbox[_PARTS]
+
+
+@inlined
+def report_done(team: Pointer, thread: int) -> None:
+    _raise(_outbox(team, thread))

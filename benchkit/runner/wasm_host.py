@@ -1,0 +1,54 @@
+"""Runs a WebAssembly runner under wasmtime, whose machine code is kept in a folder."""
+
+import contextlib
+import os
+import sys
+from pathlib import Path
+
+import wasmtime
+
+from benchkit.runner import protocol, python_shim
+
+
+def _compiled(engine: wasmtime.Engine, module: Path, folder: Path) -> wasmtime.Module:
+    saved = folder / f"{module.name}.cwasm"
+    # wasmtime refuses code from another version or for another CPU.
+    with contextlib.suppress(OSError, wasmtime.WasmtimeError):
+        return wasmtime.Module.deserialize(engine, saved.read_bytes())
+    fresh = wasmtime.Module(engine, module.read_bytes())
+    folder.mkdir(parents=True, exist_ok=True)
+    partial = saved.with_suffix(f".{os.getpid()}.part")
+    partial.write_bytes(fresh.serialize())
+    partial.replace(saved)
+    return fresh
+
+
+def main(folder: str, module: str, *given: str) -> int:
+    arguments = list(given)
+    python_shim.bk_set_deadline(int(arguments[protocol.DEADLINE]))
+    engine = wasmtime.Engine()
+    try:
+        code = _compiled(engine, Path(module), Path(folder))
+    except wasmtime.WasmtimeError as fault:
+        sys.exit(f"wasmtime refuses the runner: {' '.join(str(fault).split())}")
+    core = int(arguments[protocol.CORES].partition(",")[0])
+    pinned = python_shim.bk_pin(core) if core >= 0 else -1
+
+    wasi = wasmtime.WasiConfig()
+    wasi.preopen_dir(str(Path(arguments[protocol.PROGRAM]).parent), ".")
+    for index in (protocol.PROGRAM, protocol.WEIGHTS):
+        arguments[index] = Path(arguments[index]).name
+    wasi.argv = ["runner", *arguments]
+    wasi.inherit_stdout()
+    store, linker = wasmtime.Store(engine), wasmtime.Linker(engine)
+    store.set_wasi(wasi)
+    linker.define_wasi()
+    start = linker.instantiate(store, code).exports(store)["_start"]
+    try:
+        start(store)  # type: ignore[operator]
+    except wasmtime.ExitTrap as ended:
+        print(f"{protocol.PREFIX}core {core if pinned == 1 else -1}")
+        return int(ended.code)
+    except (wasmtime.Trap, wasmtime.WasmtimeError) as fault:
+        sys.exit(f"the runner trapped: {str(fault).strip().splitlines()[-1]}")
+    sys.exit("the runner returned without exiting")

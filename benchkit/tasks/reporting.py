@@ -1,0 +1,41 @@
+"""`report`: shows the results in a folder."""
+
+import sys
+from pathlib import Path
+
+from benchkit import console
+from benchkit.errors import InputError, Status
+from benchkit.paths import user_path
+from benchkit.report.hardware import print_hardware
+from benchkit.report.scaling import print_scaling
+from benchkit.result import Result
+
+MAX_BYTES = 64 * 2**20
+
+
+def report_results(results: str | None) -> Status:
+    if not results:
+        raise InputError("give --results DIR, a folder that `--output DIR` wrote.")
+    folder = user_path(results)
+    # Nested too: CI systems unpack each job's files into a folder of their own.
+    paths = [folder] if folder.is_file() else sorted(folder.rglob("*.json"))
+    if not paths:
+        raise InputError(f"--results: {folder} has no .json files. Write some with `--output`.")
+    status = Status.OK
+    for path in paths:
+        try:
+            _show(path)
+        except InputError as fault:
+            console.error(str(fault))
+            status = fault.status
+    return status
+
+
+def _show(path: Path) -> None:
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is past the limit of 64 MiB for a result. Move it away.")
+    result = Result.from_json(path.read_bytes(), str(path))
+    try:
+        (print_hardware if result.task == "hwbench" else print_scaling)(result, sys.stdout)
+    except (KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError) as fault:
+        raise InputError(f"{path} has labels that benchkit did not write ({fault!r}).") from None

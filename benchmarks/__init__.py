@@ -1,0 +1,1 @@
+"""Benchmarks against peers, and predictions for boards that cannot be timed here."""
