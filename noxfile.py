@@ -32,6 +32,13 @@ def tests(session: nox.Session) -> None:
     session.run("pytest", "--numprocesses=auto", "--maxprocesses=4", *session.posargs)
 
 
+@nox.session
+def mca(session: nox.Session) -> None:
+    """Predict each target's inner loop with llvm-mca."""
+    session.install("-e", ".")
+    session.run("python", "-m", "benchmarks.inner_loops")
+
+
 def stage(task: str) -> None:
     def run(session: nox.Session) -> None:
         session.install("-e", ".")
@@ -41,5 +48,5 @@ def stage(task: str) -> None:
     nox.session(name=task)(run)
 
 
-for name in ("build", "deploy", "bench"):
+for name in ("build", "deploy", "bench", "hwbench"):
     stage(name)

@@ -1,7 +1,7 @@
 """benchkit's matmul against OpenBLAS and the CPU's limits: `python -m benchmarks.matmul`.
 
 The two sides take turns on the same cores, pack inside the timed call, and have their outputs
-checked. Each side's time is its best round, as noise only ever slows it.
+checked. Each side's time is its best batch, as noise only ever slows it.
 """
 
 import argparse
@@ -28,7 +28,7 @@ from benchkit.result import Problem
 from benchkit.tasks.selection import Selection
 from benchkit.tasks.stages import prepared
 
-BUDGET = Budget(warm_up_seconds=0.01, measure_seconds=0.04, least_batches=2, timeout_seconds=600)
+BUDGET = Budget(warm_up_seconds=0.01, measure_seconds=0.05, least_batches=2, timeout_seconds=600)
 LARGE_FROM = 2**22  # M·K·N
 CUBE, F32, I8 = Matmul(1024, 1024, 1024), Matmul(512, 512, 512), Matmul(512, 512, 512, "i8")
 GATED = [Matmul(*sides) for sides in battery.GATED]
@@ -67,7 +67,9 @@ class Contest:
     def run(self, benches: Sequence[Bench]) -> None:
         def measure(side: str, bench: Bench) -> float | None:
             if side == "ours":
-                return insist(take_sample(self.deployment, self.built[bench.name], BUDGET)).seconds
+                return min(
+                    insist(take_sample(self.deployment, self.built[bench.name], BUDGET)).batches
+                )
             is_shared = isinstance(bench, Matmul) and bench.dtype == "f32"
             return (
                 self.peer.seconds(bench, BUDGET)
@@ -98,7 +100,7 @@ def lags(contest: Contest, shapes: Sequence[Matmul]) -> dict[Matmul, float]:
     """Of the untuned dispatcher's picks. A lag over 5% is measured again, as the gate does."""
     deployment = contest.deployment
     family = insist(take_sample(deployment, contest.built[Peak().name], BUDGET)).kernels
-    times = PoolTimes(deployment, family, BUDGET, lambda outcome: insist(outcome) and None)
+    times = PoolTimes(deployment, family, BUDGET, insist)
     benches: dict[Matmul, BuiltBench] = {shape: contest.built[shape.name] for shape in shapes}
     for bench in benches.values():
         kernels = times.kernels(bench)

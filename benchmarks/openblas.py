@@ -3,7 +3,6 @@
 import ctypes
 import math
 import os
-import statistics
 import sys
 import time
 from collections.abc import Sequence
@@ -50,7 +49,7 @@ class OpenBlas:
         self._repeat = numba.njit(repeat)
 
     def seconds(self, shape: Matmul, budget: Budget) -> float:
-        """The median batch, as the runner takes it, with the output checked."""
+        """The best batch, as long as the runner's, with the output checked."""
         m, k, n = sides = shape.m, shape.k, shape.n
         if sides not in self._operands:
             values = seeded.floats("A", (m, k)), seeded.floats("B", (k, n)), np.zeros((m, n), "f4")
@@ -69,8 +68,10 @@ class OpenBlas:
         with self._limit(limits=shape.threads):
             self._pin()
             once = min(batches(1, budget.warm_up_seconds, 1))
-            # Long enough for the call from Python to vanish beside the products.
-            loops = math.ceil(max(budget.measure_seconds / 50, 0.002) / once)
+            loops = 1
+            for _ in range(3):  # the first guess is mostly the call from Python
+                loops = math.ceil(budget.measure_seconds / 50 / once)
+                once = min(batches(loops, 0, 1)) if loops > 1 else once
             times = batches(loops, budget.measure_seconds, budget.least_batches)
         self._pin(release=True)
         if shape.threads > 1:
@@ -78,7 +79,7 @@ class OpenBlas:
         rows = sorted({0, m // 2, m - 1})
         exact = np.einsum("mk,kn->mn", a[rows], b, dtype=np.float64)
         np.testing.assert_allclose(c[rows], exact, atol=1e-4 * math.sqrt(k))
-        return statistics.median(times)
+        return min(times)
 
     def _pin(self, *, release: bool = False) -> None:
         """To the cores that the runner's threads get, in the same order."""
@@ -96,7 +97,7 @@ def _placed(a: Array, b: Array, c: Array) -> tuple[Array, Array, Array]:
 
     def place(values: Array, offset: int) -> Array:
         room = (ctypes.c_float * values.size).from_address(address + offset)
-        result = np.frombuffer(room, np.float32).reshape(values.shape)
+        result: Array = np.frombuffer(memoryview(room), np.float32).reshape(values.shape)
         result[...] = values
         return result
 

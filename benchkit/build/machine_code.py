@@ -59,6 +59,9 @@ def compile_runner(machine: Machine, *, assembly: bool = False) -> bytes:
         # Tiles are written in a good order, and LLVM's own makes a full one spill.
         llvm.set_option("benchkit", "-enable-misched=false")
         llvm.set_option("benchkit", "-pre-RA-sched=source")
+    if machine.arch == "x86_64":
+        # It would give each prefetch and unrolled step a register, and there are only sixteen.
+        llvm.set_option("benchkit", "-disable-lsr")
     _optimise(module, target)
     foreign = [
         value.name

@@ -16,15 +16,16 @@ PRICES: Mapping[str, float] = {
     "multiply_pairs": 1.7,  # the same in i16 pairs: two instructions, for two steps of K
     "wait": 0.3,  # a slot left empty by a tile with too few sums
     "load": 0.6,  # an operand beyond those that the multiplications hide
-    "from_strip": 0.09,  # on top of a multiply-add whose A is packed, and so further apart
     "convert": 1.8,  # a vector from f16 or i8, in hardware
     "convert_slowly": 8.0,  # f16 without hardware
     "tile": 19.0,  # starting and ending one
     "store": 1.6,  # a vector of C straight from a register
     "add_to_c": 2.5,  # and reading it first, for each block of K after the first
+    "store_part": 3.0,  # or some of its lanes
     "store_ragged": 8.0,  # the same by way of memory, converted or cut short
     "sum_across": 3.0,  # the lanes of a vector
     "strip": 65.0,  # a call for some rows of A
+    "row_of_tiles": 10.0,
     "pack_a": 1.8,  # a vector
     "pack_b": 2.6,
     "pack_row": 8.0,  # starting on a row of A, or on a column of B
@@ -52,7 +53,11 @@ def count_work(family: Family, kernel: PoolKernel, product: Product, plan: Plan)
         ceil_div(n, plan.width),
         ceil_div(m, plan.rows),
     )
-    work["strip"] = layers * blocks * strips
+    edges = (n >= plan.columns) * blocks + (n % plan.columns > 0)
+    work["strip"] = (
+        layers * edges * (ceil_div(m - m % plan.rows, plan.height) + (m % plan.rows > 0))
+    )
+    work["row_of_tiles"] = layers * edges * strips
     _count_tiles(work, family, kernel, product, plan, layers)
 
     size, a_vectors = SIZES[product.dtype], m * ceil_div(k, family.lanes) * blocks
@@ -68,7 +73,7 @@ def count_work(family: Family, kernel: PoolKernel, product: Product, plan: Plan)
         work["pack_a" if by_vector else "pack_element"] += packed // STEPS[kernel.arithmetic]
         work["pack_row"] = m * blocks * layers
     if kernel.method in (Method.DIRECT, Method.STREAM):
-        _count_column_walks(work, product, plan, strips)
+        _count_column_walks(work, product, plan, strips, 4 if family.in_order else 1)
     elif not product.prepacked:
         _count_packing_b(work, family, kernel, product)
     if kernel.method == Method.PACKED and kernel.arithmetic == Arithmetic.FLOAT:
@@ -129,16 +134,18 @@ def _count_tiles(
             work["wait"] += count * steps * max(0, min(_PIPELINE, family.peak_sums) - sums)
         by_lane = family.by_lane and not tile.direct
         loads = tile.vectors + (tile.rows // family.lanes if by_lane else tile.rows)
-        work["load"] += count * steps * max(0, loads - sums * 2 // 3)
-        if not tile.direct:
-            work["from_strip"] += count * steps * sums
+        work["load"] += count * steps * max(0, loads - (0 if family.in_order else sums * 2 // 3))
         work["tile"] += count * layers
         is_whole = (rows, columns) == (tile.rows, tile.vectors * per_vector)
+        is_whole = is_whole or (tile.direct and not is_dot and columns == tile.vectors * per_vector)
         is_plain = is_whole and product.dtype == DType.F32
         if is_dot:
             work["sum_across"] += count * layers * sums
             work["store_ragged"] += count * (layers - is_plain) * rows
             work[_conversion(family, product)] += count * steps * tile.rows
+        elif tile.direct and not is_whole:
+            work["store_part"] += count * layers * tile.rows * ceil_div(columns, family.lanes)
+            work["add_to_c"] += count * (layers - 1) * sums
         elif is_plain:
             work["store"] += count * layers * sums
             work["add_to_c"] += count * (layers - 1) * sums
@@ -148,12 +155,14 @@ def _count_tiles(
             work[_conversion(family, product)] += 2 * stored
 
 
-def _count_column_walks(work: Counter[str], product: Product, plan: Plan, strips: int) -> None:
+def _count_column_walks(
+    work: Counter[str], product: Product, plan: Plan, strips: int, exposed: int
+) -> None:
     """A direct tile goes down the columns of B, which costs nothing only while B is small."""
     row_bytes, depth = abs(product.b_row) * 4, min(product.k, plan.depth)
     if row_bytes <= 2 * _LINE_BYTES or product.k * row_bytes <= _L1_BYTES or depth <= 16:
         return
-    lines = product.k * ceil_div(product.n * 4, _LINE_BYTES)
+    lines = exposed * product.k * ceil_div(product.n * 4, _LINE_BYTES)
     work["column_walk"] = lines * (1 if product.k * row_bytes <= _L2_BYTES else 3)
     work["column_rewalk"] = lines * (strips - 1)
     # Rows that are a large power of two apart share cache sets.

@@ -20,7 +20,7 @@ def seeded_sides(seed: int, count: int, longest: int) -> list[tuple[int, int, in
     rng = random.Random(seed)
 
     def side() -> int:
-        return round(longest ** rng.random())
+        return round(math.pow(longest, rng.random()))
 
     return [(side(), side(), side()) for _ in range(count)]
 

@@ -89,8 +89,13 @@ def make_plan(family: Family, kernel: PoolKernel, product: Product) -> Plan:
         width = _balanced(n, family.block // depth, columns)
     else:
         depth, width = _EXACT_I8_DEPTH, max(n, 1)
+    takes_strips = method in (Method.PACKED, Method.GENERIC)
+    strips = (
+        1 if takes_strips else max(1, _L1_WORDS // 2 // (kernel.rows * (depth + min(n, width))))
+    )
+    blocks = depth, width, strips * kernel.rows
     tiles = [_index(family, kernel, product, tile) for tile in edge_tiles(family, kernel, product)]
-    return Plan(method, kernel.arithmetic, kernel.rows, columns, depth, width, unit, 1, *tiles)
+    return Plan(method, kernel.arithmetic, kernel.rows, columns, *blocks, unit, 1, *tiles)
 
 
 def edge_tiles(family: Family, kernel: PoolKernel, product: Product) -> list[Tile]:

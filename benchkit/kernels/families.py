@@ -32,6 +32,8 @@ class Family:
     block: int = 32 * 1024  # KC x NC: this many words of packed B stay in L2
     by_lane: bool = False  # multiply by a lane of a loaded vector, not by a broadcast load
     converts_f16: bool = False  # in hardware
+    in_order: bool = False  # its cores, or some of them, hide no load and no cache miss
+    masks: bool = False  # a masked store is as cheap as a plain one
 
     def __post_init__(self) -> None:
         if self.panel % self.lanes:
@@ -104,14 +106,13 @@ class Family:
         )
 
     @cached_property
-    def formats(self) -> tuple[tuple[int, int], ...]:
+    def formats(self) -> tuple[tuple[int, ...], ...]:
         """By `format_index`: each type as floats, then each arithmetic that has its own."""
-        present = {each.arithmetic for each in self.pool}
         native = [
             (DType.F16 if a == Arithmetic.HALF else DType.I8, a) for a in list(Arithmetic)[1:]
         ]
         converted = [(dtype, Arithmetic.FLOAT) for dtype in (DType.F32, DType.F16, DType.I8)]
-        return (*converted, *(each if each[1] in present else () for each in native))  # type: ignore[return-value]
+        return (*converted, *(each if self.has(each[1]) else () for each in native))
 
     def has(self, arithmetic: Arithmetic) -> bool:
         return any(each.arithmetic == arithmetic for each in self.pool)
@@ -135,9 +136,9 @@ _AVX2 = Family(
     ("avx2", "fma", "f16c"),
     lanes=8,
     pool=_pool(
-        packed="6x2 12x1",
+        packed="6x2 8x1",
         panels="6x2",
-        direct="6x2 8x1 1x8",
+        direct="6x2 1x8",
         stream="6x2 1x8",
         dot="4x3 8x1",
         pairs="6x2",
@@ -156,6 +157,7 @@ _AVX512 = replace(
     pool=_pool(packed="12x2 8x3", direct="6x4 1x8", stream="6x4 1x8", dot="6x4 8x1", pairs="12x2"),
     unroll=2,
     block=96 * 1024,
+    masks=True,
 )
 # Sixteen 128-bit registers and no fused multiply-add, which takes one for its product.
 _SSE2 = Family(
@@ -183,6 +185,7 @@ _NEON64 = Family(
     pool=_pool(**_NEON64_SHAPES),
     unroll=4,
     by_lane=True,
+    in_order=True,
     converts_f16=True,
 )
 _NEON82 = replace(
@@ -201,6 +204,7 @@ _NEON32 = Family(
     lanes=4,
     pool=_pool(packed="4x2", direct="4x2 1x4", stream="4x2 1x4", dot="4x2"),
     by_lane=True,
+    in_order=True,
 )
 _RVV256 = Family(
     "rvv256",
@@ -208,7 +212,9 @@ _RVV256 = Family(
     "+v,+zvl256b",
     ("v", "zvl256b"),
     lanes=16,  # two registers
-    pool=_pool(packed="6x2 12x1", direct="6x2 1x4", stream="6x2 1x4", dot="4x2"),
+    pool=_pool(packed="6x2 8x1", direct="6x2 1x4", stream="6x2 1x4", dot="4x2"),
+    in_order=True,
+    masks=True,
 )
 _RVV128 = replace(
     _RVV256,
@@ -225,6 +231,7 @@ _SCALAR = Family(
     lanes=1,
     pool=_pool(packed="4x4", panels="4x4", direct="4x4 1x8", stream="4x4 1x8", dot="4x2"),
     depth=128,
+    in_order=True,
 )
 _FEW_SCALARS = _pool(packed="2x4 4x2", panels="2x4", direct="2x4 1x8", stream="2x4 1x8", dot="4x2")
 _SIMD128 = replace(_SSE2, name="simd128", arch="wasm32", features="+simd128")
@@ -243,7 +250,9 @@ FAMILIES = (
     _SCALAR,
     replace(_SIMD128, name="relaxed", features="+simd128,+relaxed-simd"),
     _SIMD128,
-    replace(_SCALAR, arch="wasm32", features="-simd128", pool=_FEW_SCALARS, depth=256),
+    replace(
+        _SCALAR, arch="wasm32", features="-simd128", pool=_FEW_SCALARS, depth=256, in_order=False
+    ),
 )
 
 

@@ -160,15 +160,41 @@ def first_lanes(_: Any, vector: Any, count: Any, rest: Any) -> Any:
 
 
 @primitive
-def _store_masked(_: Any, pointer: Any, offset: Any, count: Any, vector: Any) -> Any:
+def store_first(_: Any, cpu: Any, pointer: Any, offset: Any, count: Any, vector: Any) -> Any:
+    """The first `count` lanes, of which there are fewer than all."""
+
     def emit(context: Any, builder: Any, _s: Any, arguments: Any) -> Any:
-        address = builder.gep(arguments[0], [arguments[1]])
-        mask = _lane_mask(builder, arguments[2], vector.lanes)
-        name = f"llvm.masked.store.v{vector.lanes}f32.p0"
-        call_llvm(builder, name, ir.VoidType(), arguments[3], address, _I32(4), mask)
+        address, (count, value) = builder.gep(arguments[1], [arguments[2]]), arguments[3:]
+        if cpu.family.masks:
+            name, mask = (
+                f"llvm.masked.store.v{vector.lanes}f32.p0",
+                _lane_mask(builder, count, vector.lanes),
+            )
+            call_llvm(builder, name, ir.VoidType(), value, address, _I32(4), mask)
+        else:
+            _store_by_halves(builder, address, builder.trunc(count, _I32), value)
         return context.get_dummy_value()
 
-    return types.none(pointer, types.int64, types.int64, vector), emit
+    return types.none(cpu, pointer, types.int64, types.int64, vector), emit
+
+
+def _store_by_halves(builder: Any, address: Any, count: Any, value: Any) -> None:
+    """One store for each bit of `count`. AVX2's masked store takes 40 micro-ops on AMD."""
+    while (half := value.type.count // 2) > 0:
+        low, high = (
+            builder.shuffle_vector(
+                value, value, ir.VectorType(_I32, half)(list(range(at, at + half)))
+            )
+            for at in (0, half)
+        )
+        taken, before = builder.and_(count, _I32(half)), builder.block
+        with builder.if_then(builder.icmp_signed("!=", taken, _I32(0))):
+            builder.store(low, builder.bitcast(address, low.type.as_pointer()), align=4)
+            stored = builder.block
+        value = builder.phi(low.type)
+        value.add_incoming(high, stored)
+        value.add_incoming(low, before)
+        address = builder.gep(address, [taken])
 
 
 @inlined
@@ -186,7 +212,7 @@ def store_upto(cpu: Family, pointer: Pointer, offset: int, end: int, vector: Vec
     if offset + cpu.lanes <= end:
         store(pointer, offset, vector)
     else:
-        _store_masked(pointer, offset, end - offset, vector)
+        store_first(cpu, pointer, offset, end - offset, vector)
 
 
 @primitive

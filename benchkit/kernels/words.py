@@ -1,6 +1,7 @@
 """The vocabulary's integer and f16 half: the same vectors, with each lane read as 32 raw bits."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -104,11 +105,16 @@ def to_float(_: Any, x: Any) -> Any:
 
 
 @primitive
-def to_int(_: Any, x: Any) -> Any:
-    def convert(builder: Any, lanes: _Lanes, x: Any) -> Any:
-        return builder.fptosi(lanes.read(x, _F32), lanes.of(_I32))
+def to_int(_: Any, cpu: Any, x: Any) -> Any:
+    """Of whole numbers."""
 
-    return _on_words((x,), convert)
+    def convert(builder: Any, lanes: _Lanes, x: Any) -> Any:
+        floats, n = lanes.read(x, _F32), lanes.count
+        if cpu.family.arch == "riscv64" and n > 1:  # qemu 7 crashes on the truncating instruction
+            return call_llvm(builder, f"llvm.lrint.v{n}i32.v{n}f32", lanes.of(_I32), floats)
+        return builder.fptosi(floats, lanes.of(_I32))
+
+    return _with_family(cpu, (x,), convert)
 
 
 @primitive
@@ -175,13 +181,16 @@ def to_half(_: Any, cpu: Any, value: Any) -> Any:
     return _with_family(cpu, (value,), in_hardware if cpu.family.converts_f16 else in_software)
 
 
-def _half_products(b: Any, lanes: _Lanes, *operands: Any) -> Any:
+def _half_products(_: str, b: Any, lanes: _Lanes, *operands: Any) -> Any:
     halves = [lanes.read(each, _F16, 2) for each in operands]
     return call_llvm(b, f"llvm.fmuladd.v{2 * lanes.count}f16", halves[0].type, *halves)
 
 
-def _pair_products(b: Any, lanes: _Lanes, x: Any, y: Any, sums: Any) -> Any:
-    # Spelled generically: x86 and wasm both recognise it as their one instruction.
+def _pair_products(arch: str, b: Any, lanes: _Lanes, x: Any, y: Any, sums: Any) -> Any:
+    if arch == "wasm32":
+        pairs = (lanes.read(each, _I16, 2) for each in (x, y))
+        return b.add(sums, call_llvm(b, "llvm.wasm.dot", sums.type, *pairs))
+    # x86 recognises this as vpmaddwd at any width, and with the sum as vpdpwssd.
     products = b.mul(*(b.sext(lanes.read(each, _I16, 2), lanes.of(_I32, 2)) for each in (x, y)))
     even, odd = (
         b.shuffle_vector(products, products, lanes.of(_I32)(list(range(first, 2 * lanes.count, 2))))
@@ -190,7 +199,7 @@ def _pair_products(b: Any, lanes: _Lanes, x: Any, y: Any, sums: Any) -> Any:
     return b.add(sums, b.add(even, odd))
 
 
-def _quad_products(b: Any, lanes: _Lanes, x: Any, y: Any, sums: Any) -> Any:
+def _quad_products(_: str, b: Any, lanes: _Lanes, x: Any, y: Any, sums: Any) -> Any:
     operands = (lanes.read(each, _I8, 4) for each in (y, x))
     return call_llvm(b, "llvm.aarch64.neon.sdot.v4i32.v16i8", sums.type, sums, *operands)
 
@@ -198,7 +207,8 @@ def _quad_products(b: Any, lanes: _Lanes, x: Any, y: Any, sums: Any) -> Any:
 def _product(arithmetic: Arithmetic, operation: Callable[..., Any]) -> Callable[..., Any]:
     def define(_: Any, cpu: Any, x: Any, y: Any, sums: Any) -> Any:
         # A family without it never takes that branch, and its back end might not know the word.
-        chosen = operation if cpu.family.has(arithmetic) else lambda _b, _l, x, y, sums: sums
+        real = partial(operation, cpu.family.arch)
+        chosen = real if cpu.family.has(arithmetic) else lambda _b, _l, x, y, sums: sums
         return _with_family(cpu, (x, y, sums), chosen)
 
     return primitive(define)

@@ -81,7 +81,7 @@ class HardwareRun:
                 self._metrics.pop(name, None)
             else:
                 found = rates.setdefault(bench, [])
-                found.append((bench.flops or bench.moved_bytes) / outcome.seconds)
+                found.append((bench.flops or bench.moved_bytes) / min(outcome.batches))
                 unit, labels = "FLOP/s" if bench.flops else "B/s", {"threads": outcome.threads}
                 self._metrics[name] = Metric(
                     max(found), unit, "higher", tuple(found), bench.workload, labels
@@ -103,7 +103,7 @@ class HardwareRun:
         self._recorder.save(dict(self._metrics))
 
     def _judge(self, times: PoolTimes, picks: dict[BuiltBench, str], tolerance: float) -> None:
-        """A lag is measured again, after all the rest: an immediate retry shares its disturbance."""
+        """A lag is measured again after all the rest: a retry at once shares its disturbance."""
 
         def lagging() -> list[BuiltBench]:
             timed = (bench for bench, pick in picks.items() if pick in times.best(bench))

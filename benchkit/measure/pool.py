@@ -15,14 +15,14 @@ _HOPELESS = {1: 5.0, 2: 1.5}
 
 
 class PoolTimes:
-    """Seconds by bench and kernel. A kernel's time is its best, as noise only ever slows it."""
+    """Seconds by bench and kernel. A kernel's is its best batch, as noise only ever slows it."""
 
     def __init__(
         self,
         deployment: Deployment,
         family: str,
         budget: Budget,
-        on_sample: Callable[[Sample | Problem], None],
+        on_sample: Callable[[Sample | Problem], object],
     ) -> None:
         self._deployment, self._family, self._budget = deployment, family, budget
         self._on_sample = on_sample
@@ -64,5 +64,5 @@ class PoolTimes:
                 name = f"{turn.outcome.name}_{turn.subject}"
                 self._on_sample(Problem(name, turn.outcome.reason, turn.outcome.wrong_output))
             elif turn.outcome:
-                found.setdefault(turn.subject, []).append(turn.outcome.seconds)
+                found.setdefault(turn.subject, []).append(min(turn.outcome.batches))
                 self._on_sample(turn.outcome)

@@ -22,9 +22,9 @@ def _bits(label: str, shape: Shape) -> Array:
 
 def floats(label: str, shape: Shape) -> Array:
     """Uniform in [-0.5, 0.5)."""
-    return (_bits(label, shape).astype(F32) / 2**24 - 0.5).reshape(shape)
+    return np.reshape(_bits(label, shape).astype(F32) / 2**24 - 0.5, shape)
 
 
 def indices(label: str, shape: Shape, limit: int) -> Array:
     """Uniform in [0, limit)."""
-    return (_bits(label, shape).astype(I64) * limit >> 24).reshape(shape)
+    return np.reshape(_bits(label, shape).astype(I64) * limit >> 24, shape)

@@ -61,7 +61,7 @@ def _kernels(result: Result, peak: Metric | None) -> list[dict[str, str]]:
     for (shape, dtype), group in groupby(
         timed, lambda each: (each.labels["shape"], each.labels["dtype"])
     ):
-        metrics = list(group) if result.emulated else sorted(group, key=lambda each: each.value)
+        metrics = sorted(group, key=lambda each: 0 if result.emulated else each.value)
         for index, metric in enumerate(metrics):
             labels, speed = metric.labels, metric.labels["flops"] / metric.value
             row = {

@@ -37,7 +37,7 @@ def print_scaling(result: Result, file: TextIO) -> None:
     for serial, rungs in ladders(result).items():
         base = None if result.emulated else result.metrics.get(serial)
         for index, (name, metric) in enumerate(rungs):
-            threads, flops = _threads(metric), metric.labels.get("flops")
+            threads, flops = _threads(metric), metric.labels.get("flops", 0)
             speed_up = base.value / metric.value if base and metric.value > 0 else None
             shown = flops and metric.value > 0 and not result.emulated
             note = " (all cores)" if name != serial and name.endswith("_mt") else ""

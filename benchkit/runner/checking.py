@@ -32,8 +32,8 @@ def _value(values: Pointer, dtype: int, index: int) -> float:
     exponent, fraction = bits >> 10 & 31, np.float64(np.int32(bits & 1023))
     size = (fraction + 1024) * np.int32(1 << exponent >> 1) if exponent else fraction
     if exponent == 31:
-        size = np.nan if fraction else np.inf
-    return (-size if bits >> 15 else size) / 2**24  # type: ignore[return-value]
+        size = np.float64(np.nan if fraction else np.inf)
+    return (-size if bits >> 15 else size) / 2**24
 
 
 @kernel

@@ -176,7 +176,7 @@ def hwbench(
 def report(_: Context, results: str | None = None) -> Status:
     """Show the results in a folder: a thread ladder as speed, speed-up and efficiency.
 
-    Example: invoke bench --threads-ladder 1,2,4,0 --output results && invoke report --results results
+    Example: invoke report --results results
     """
     from benchkit.tasks.reporting import report_results
 

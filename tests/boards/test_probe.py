@@ -29,7 +29,7 @@ def big_little(allowed="0-7"):
 
 def test_the_targets_own_kind_of_core_is_chosen_and_described():
     found = describe(big_little(), shipped("cortex-a55"))
-    assert found.core == 3
+    assert found.cores == (3, 2, 1, 0, 7, 6, 5, 4)
     assert found.facts == {
         "cpu": "Cortex-A55",
         "model": "Radxa ROCK 5B",
@@ -39,17 +39,18 @@ def test_the_targets_own_kind_of_core_is_chosen_and_described():
         "cores": 8,
         "memory_bytes": 4096000,
         "governor": "ondemand",
+        "physical_cores": 8,
     }
 
 
 def test_otherwise_the_fastest_allowed_core_is_chosen():
     found = describe(big_little("0,2-5"), shipped("jetson-orin-nx"))
-    assert (found.core, found.facts["cpu"]) == (5, "Cortex-A76")
+    assert (found.cores[0], found.facts["cpu"]) == (5, "Cortex-A76")
 
 
 def test_a_configured_core_and_id_win_but_the_core_must_exist():
     found = describe(big_little(), replace(shipped("cortex-a55"), core=6, board_id="shelf-2"))
-    assert (found.core, found.facts["id"]) == (6, "shelf-2")
+    assert (found.cores[0], found.facts["id"]) == (6, "shelf-2")
     with pytest.raises(InputError, match="not 9"):
         describe(big_little(), replace(shipped("cortex-a55"), core=9))
 
@@ -70,3 +71,12 @@ def test_a_configured_core_and_id_win_but_the_core_must_exist():
 def test_other_kinds_of_cpuinfo_name_the_cpu(cpuinfo, cpu):
     survey = Survey("Linux", "3.0", "some64", {"/proc/cpuinfo": cpuinfo})
     assert describe(survey, shipped("cortex-a9")).facts["cpu"] == cpu
+
+
+def test_threads_take_every_physical_core_before_any_sibling():
+    survey = big_little("4-7")
+    survey.files.update(
+        {f"{CPUS}/cpu{n}/topology/thread_siblings_list": f"{n & 6}-{n | 1}" for n in range(8)}
+    )
+    found = describe(survey, shipped("jetson-orin-nx"))
+    assert (found.cores, found.physical_cores) == ((7, 5, 6, 4), 2)

@@ -114,3 +114,12 @@ def test_a_login_that_never_reaches_a_shell_is_explained(sshd):
         pytest.raises(LinkError, match=r"did not start `sh`.*Account closed"),
     ):
         board.run(["true"], 20)
+
+
+def test_a_login_script_that_stays_on_does_not_hold_up_a_step(server):
+    server.on_login('(while [ ! -e "$HOME/done" ]; do sleep 0.1; done) &')
+    try:
+        with connect(server) as board:
+            assert board.place(blobs()) == 700_002
+    finally:
+        (server.home / "done").touch()

@@ -44,7 +44,7 @@ def test_a_changed_host_key_is_refused_whatever_the_config_says(server, tmp_path
 
 
 def test_accept_new_records_the_key_for_next_time(sshd):
-    sshd.known_hosts.write_text("# no newline")
+    sshd.known_hosts = sshd.folder / "new folder/known_hosts"
     sshd.config.write_text(sshd.entry("secret-board", "StrictHostKeyChecking accept-new"))
     home_of(sshd.config)
     sshd.config.write_text(sshd.entry("secret-board"))
@@ -57,7 +57,9 @@ def test_accept_new_records_the_key_for_next_time(sshd):
         ("@cert-authority * {other}\nbroken line\n[127.0.0.?]:* {key} comment", None),
         ("[127.0.0.1]:{port} {other}\nx,[127.0.0.1]:{port} {key}", None),
         ("[127.0.0.1]:{port} {second}", None),
-        ("*,![127.0.0.1]:{port} {key}", "not in known_hosts"),
+        ("127.0.0.1 {key}", None),
+        ("127.0.0.1 {other}", "not in known_hosts"),
+        ("*,![127.0.0.1]:{port},!127.0.0.1 {key}", "not in known_hosts"),
         ("#[127.0.0.1]:{port} {key}", "not in known_hosts"),
         ("* {key}\n@revoked * {key}", "revoked"),
     ],
@@ -84,7 +86,7 @@ def test_hashed_names_and_a_host_key_alias_work(sshd):
 
 @pytest.mark.usefixtures("_either_reader")
 def test_include_and_the_settings_that_trip_fabric(sshd, tmp_path):
-    awkward = ("IdentityFile /missing/key", "ForwardAgent Yes", "ProxyJump none")
+    awkward = ("IdentityFile ~nobody-here/key", "ForwardAgent Yes", "ProxyJump none")
     (tmp_path / "lab.conf").write_text(sshd.entry("secret-board", *awkward))
     sshd.config.write_text(f"Include {tmp_path}/*.conf\nHost *\n  Port 1\n")
     assert home_of(sshd.config) == str(sshd.home)
@@ -156,6 +158,9 @@ def test_a_locked_key_is_explained_and_works_through_the_agent(sshd, tmp_path_fa
             assert wait_until((folder / "s").exists)
             subprocess.run(["ssh-add", "-q", sshd.identity], env=asking, check=True)
             assert home_of(sshd.config) == str(sshd.home)
+            monkeypatch.delenv("SSH_AUTH_SOCK")
+            sshd.config.write_text(sshd.entry("secret-board", f"IdentityAgent {folder}/s"))
+            assert home_of(sshd.config) == str(sshd.home)
         finally:
             agent.terminate()
 
@@ -170,3 +175,27 @@ def test_a_closed_port_and_a_silent_one_both_fail(tmp_path):
         pytest.raises(LinkError, match="cannot reach"),
     ):
         home_of(config, f"127.0.0.1:{silent.getsockname()[1]}")
+
+
+@pytest.mark.parametrize("listed", ["plainly", "as a KRL"])
+def test_revoked_host_keys_are_refused(sshd, tmp_path, listed):
+    revoked = sshd.folder / "host.pub"
+    if listed != "plainly":
+        subprocess.run(["ssh-keygen", "-q", "-k", "-f", tmp_path / "krl", revoked], check=True)
+        revoked = tmp_path / "krl"
+    sshd.config.write_text(sshd.entry("secret-board", f"RevokedHostKeys {revoked}"))
+    with pytest.raises(LinkError, match="is revoked"):
+        home_of(sshd.config)
+
+
+def test_a_pkcs8_key_and_a_certificate_both_log_in(sshd, tmp_path):
+    sshd.identity = tmp_path / "id"
+    public = make_key(sshd.identity, "ecdsa")
+    keygen = ["ssh-keygen", "-q"]
+    subprocess.run([*keygen, "-p", "-N", "", "-m", "PKCS8", "-f", sshd.identity], check=True)
+    authority = make_key(tmp_path / "ca")
+    subprocess.run([*keygen, "-s", tmp_path / "ca", "-I", "me", f"{sshd.identity}.pub"], check=True)
+    sshd.config.write_text(sshd.entry("secret-board"))
+    for accepted in (public, f"cert-authority {authority}"):
+        (sshd.home / ".ssh/authorized_keys").write_text(accepted + "\n")
+        assert home_of(sshd.config) == str(sshd.home)

@@ -38,7 +38,7 @@ def test_the_mac_runner_links_as_arm64_mach_o():
 
 
 def test_a_cpu_that_llvm_does_not_know_is_refused():
-    with pytest.raises(InputError, match="LLVM has no 'cortex-a555'"):
+    with pytest.raises(InputError, match=r"has no 'cortex-a555'.*Did you mean 'cortex-a55'"):
         aot.build_binary(replace(shipped("cortex-a55").recipe, cpu="cortex-a555"))
 
 

@@ -76,6 +76,13 @@ def test_a_filter_that_selects_nothing_is_an_error(load, pattern, message):
         (shapes("1,-2,3"), 'is not "M,K,N"'),
         (shapes("0,2,3"), "nothing to time"),
         (shapes("1,2,3,f64"), "no 'f64' kernels"),
+        (shapes("1,70000,1,i8"), "Keep K to 65536"),
+        (shapes("1,2,3") + "threads = [2.0]", "threads: give whole numbers"),
+        (
+            net_entry(MINILM, "threads = [2]") + net_entry(MINILM, 'variant = "pass_t2"'),
+            "also called",
+        ),
+        (net_entry("https://u:secret@example.invalid/my model"), "any space written as %20"),
         (shapes("99999,99999,2"), "the limit is 1024"),
         (shapes("1,2,3", "1,2,3,f32"), "also called matmul.1x2x3.f32"),
         (net_entry(MINILM, name="a-b") + net_entry(MINILM, name="a.b"), "also called net.a_b.pass"),
@@ -96,3 +103,9 @@ def test_a_catalog_entry_must_pin_a_full_revision(tmp_path):
     (tmp_path / "manifests/models.toml").write_text(entry)
     with pytest.raises(InputError, match="model #1: revision: 'main' is not a full commit hash"):
         load_catalog(Project(tmp_path))
+
+
+def test_threads_and_a_ladder_add_series_beside_the_serial_one(tmp_path):
+    (tmp_path / "suite.toml").write_text(shapes("1,2,3,i8") + "threads = [0, 2]")
+    suite = load_suite(Project(tmp_path), tmp_path / "suite.toml", None, (1, 2, 4))
+    assert [each.name.variant for each in suite] == ["i8", "i8_mt", "i8_t2", "i8_t4"]

@@ -23,11 +23,12 @@ def load(tmp_path):
     return write_and_load
 
 
-def test_shipped_targets_load_and_only_local_has_a_host_or_uses_jit(tmp_path):
+def test_shipped_targets_load_with_no_address_and_only_local_uses_jit(tmp_path):
     project = Project(tmp_path)
     targets = [load_target(project, name) for name in target_names(project)]
     assert len(targets) == len(list((SOURCE / "targets").glob("*.toml"))) >= 10
-    assert [each.name for each in targets if each.host or each.recipe.mode == "jit"] == ["local"]
+    assert [each.name for each in targets if each.recipe.mode == "jit"] == ["local"]
+    assert {each.host for each in targets} == {None, "local"}
 
 
 def test_each_source_of_a_host_overrides_the_one_before(tmp_path, load, monkeypatch):
@@ -64,10 +65,12 @@ def test_files_as_people_save_them_read_like_clean_ones(load, saved):
     [
         ('hots = "pi"', "hots: unknown key. Did you mean 'host'?"),
         ('mode = "jti"', "mode: 'jti' is not known. Did you mean 'jit'?"),
-        ('kernels = ["neon"]', "kernels: 'neon' is not known. Did you mean 'neon64'?"),
+        ('kernels = ["neon46"]', "kernels: 'neon46' is not known. Did you mean 'neon64'?"),
         ('requires = "sve"', "requires: expected a list in [brackets], found 'sve'."),
         ("bench_timeout = 0", "bench_timeout: 0 is out of range. Use 1 to 86400."),
         ("bench_timeout = true", "bench_timeout: expected a whole number"),
+        ('host = "u:secret@pi"', "host: is not [USER@]HOST[:PORT] or an ssh alias."),
+        ('folder = "~pi/x"', "with ~ only as ~/"),
         ('host = ""', "host: is empty"),
         ("host = “pi”", "curly quotes"),
         ("host = pi", "at line 4"),

@@ -90,6 +90,7 @@ def test_clones_racing_to_push_all_land_once(remote, clone):
 def test_a_shallow_clone_continues_the_remote_branch_and_leaves_foreign_files(
     checkout, remote, clone
 ):
+    checkout.git("checkout", "-q", "--orphan", "theirs")
     checkout.write("runs/cortex-a55/2026/12/notes é.json", "not ours")
     checkout.commit()
     checkout.git("push", "-q", remote.root, "HEAD:refs/heads/bench-data")
@@ -98,7 +99,9 @@ def test_a_shallow_clone_continues_the_remote_branch_and_leaves_foreign_files(
     branch_of(mine).push()
     assert remote.git("rev-parse", "bench-data^") == checkout.git("rev-parse", "HEAD")
     assert remote.git("diff", "--name-status", "bench-data^", "bench-data").startswith("A\t")
-    assert list(branch_of(mine).recent("cortex-a55", result.started_at, 1, 9)) == [result]
+    assert list(branch_of(mine).recent("cortex-a55", result.started_at, 1, 9, pytest.fail)) == [
+        result
+    ]
 
 
 def test_a_branch_begun_offline_joins_the_remote_one(remote, clone, capsys):
@@ -137,7 +140,9 @@ def test_a_checked_out_data_branch_is_refused(tmp_path, checkout):
 def test_readers_see_a_bounded_window_newest_first(checkout):
     for day in ("2026-10-31", "2027-01-02", "2026-12-31", "2026-11-01"):
         branch_of(checkout).append(make_result(id=day, started=f"{day}T04:00:00Z"))
-    found = branch_of(checkout).recent("cortex-a55", datetime(2027, 1, 5, tzinfo=UTC), 3, 10)
+    found = branch_of(checkout).recent(
+        "cortex-a55", datetime(2027, 1, 5, tzinfo=UTC), 3, 10, pytest.fail
+    )
     assert [each.id for each in found] == ["2027-01-02", "2026-12-31", "2026-11-01"]
 
 
@@ -167,3 +172,36 @@ def test_a_target_continues_the_imported_series_that_it_names(checkout):
     assert previous_values(branch, make_result(continues=continues), [TIME]) == {TIME: 0.25}
     assert previous_values(branch, make_result(continues=continues, emulated=True), [TIME]) == {}
     assert previous_values(branch, make_result(), [TIME]) == {}
+
+
+def test_a_branch_of_code_is_never_taken_for_the_data_branch(checkout):
+    checkout.git("checkout", "-q", "--detach")
+    with pytest.raises(InputError, match="shares history with your code"):
+        DataBranch(Repository(checkout.root), "main").check(push=False)
+
+
+def test_a_data_branch_in_mid_rebase_is_refused(tmp_path, checkout):
+    for _ in range(2):
+        branch_of(checkout).append(make_result())
+    checkout.git("worktree", "add", "-q", tmp_path / "data", "bench-data")
+    git(tmp_path / "data", "-c", "sequence.editor=sed -i s/^pick/edit/", "rebase", "-i", "HEAD~")
+    with pytest.raises(InputError, match="is checked out"):
+        branch_of(checkout).check(push=False)
+
+
+def test_runs_racing_to_push_from_one_clone_all_land(remote, clone):
+    def publish(checkout):
+        branch_of(checkout).append(result := make_result())
+        branch_of(checkout).push()
+        return result.id
+
+    with ThreadPoolExecutor(6) as pool:
+        sent = list(pool.map(publish, [clone("one"), clone("two")] * 3))
+    assert sorted(ids(remote)) == sorted(sent)
+
+
+def test_an_unreadable_run_does_not_hide_the_others(checkout, capsys):
+    branch_of(checkout).append(make_result(0.25))
+    branch_of(checkout).append(make_result(started="2026-12-25T05:00:00Z", unknown={"format": 2}))
+    assert previous_values(branch_of(checkout), make_result(), [TIME]) == {TIME: 0.25}
+    assert "has result format 2" in capsys.readouterr().err

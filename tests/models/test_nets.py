@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
+from benchkit.config.benches import Net
 from benchkit.config.catalog import load_catalog
-from benchkit.config.manifest import Net
 from benchkit.config.project import Project
 from benchkit.errors import InputError
 from benchkit.models.nets.graph import ModelError, read_graph
@@ -189,3 +189,33 @@ def test_the_workload_follows_model_and_inputs_but_not_the_tolerance(tmp_path):
         (path, {"dims": dims, "inputs": {"mask": 0}}),
     ]
     assert base not in [lowered(model, **settings)[0] for model, settings in changed]
+
+
+def test_nodes_may_come_in_any_order(tmp_path):
+    path = save_model(
+        tmp_path / "m.onnx", [node("Relu", ["t"], ["y"]), node("Neg", ["x"], ["t"])], {"x": X}
+    )
+    rig("local").check(lowered(path, rig("local").builder())[1])
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        [node("Gather", ["w", "x"], ["y"], axis=5)],
+        [node("Gather", ["w"], ["y"])],
+        [node("Neg", ["t"], ["y"]), node("Neg", ["y"], ["t"])],
+    ],
+)
+def test_a_malformed_graph_fails_as_a_model_error(tmp_path, nodes):
+    path = save_model(
+        tmp_path / "m.onnx", nodes, {"x": ([2], TensorProto.INT64)}, {"w": weights(3)}
+    )
+    with pytest.raises(ModelError, match="not a sound ONNX model"):
+        lowered(path)
+
+
+def test_a_net_gives_the_same_output_on_several_threads(tmp_path):
+    path = save_encoder(tmp_path / "m.onnx", heads=7, width=91)
+    program = lowered(path, rig("local").builder(), dims={"length": 301})[1].finish()
+    for threads in (2, 3):
+        rig("local").check(program, threads=threads)

@@ -62,7 +62,7 @@ def test_an_output_that_goes_wrong_after_the_first_run_is_caught():
 
 @BOTH_MODES
 def test_a_sample_has_batches_memory_and_its_core(key):
-    sample = rig(key).run(doubling(rig(key)), Budget(0.01, 0.05, 3, 60), core=0)
+    sample = rig(key).run(doubling(rig(key)), Budget(0.01, 0.05, 3, 60), cores=(0,))
     assert len(sample.batches) >= 3
     assert min(sample.batches) > 0
     assert (sample.core, sample.arena_bytes) == (0, 128)
@@ -71,7 +71,7 @@ def test_a_sample_has_batches_memory_and_its_core(key):
 
 @BOTH_MODES
 def test_a_core_that_cannot_be_had_is_a_failure(key):
-    assert "could not be pinned" in rig(key).run(doubling(rig(key)), core=1023).reason
+    assert "could not be pinned" in rig(key).run(doubling(rig(key)), cores=(1023,)).reason
 
 
 @BOTH_MODES
@@ -109,7 +109,7 @@ def test_device_memory_is_refused_by_the_cpu_runner():
 def test_the_runner_ends_itself_at_its_deadline(key):
     program = doubling(rig(key)).finish()
     files = cache.store([program.code]).path, cache.store(program.weights).path
-    endless = ["-1", str(10**12), "1000", "1", "1"]
+    endless = ["-1", "1", "0", str(10**12), "1000", "1", "1"]
     assert (
         subprocess.run([*rig(key).deployment.command, *files, *endless], timeout=60).returncode
         == -14
@@ -122,7 +122,7 @@ def test_the_runner_ends_itself_at_its_deadline(key):
         ("cortex-a55", "qemu-aarch64 -cpu cortex-a53", "asimddp, asimdhp, atomics"),
         ("cortex-a7", "qemu-arm -cpu cortex-a9", "idiva, vfpv4"),
         ("cortex-a9", "qemu-arm -cpu arm1176", "vfpv3, neon"),
-        ("x86-64", "qemu-x86_64 -cpu Nehalem", "avx2, fma"),
+        ("x86-64", "qemu-x86_64 -cpu Nehalem", "avx2, fma, f16c"),
     ],
 )
 def test_a_binary_on_a_lesser_cpu_says_what_it_lacks(target, emulator, lacks):

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import signal
 import subprocess
@@ -48,8 +49,9 @@ class Checkout:
         self.git("commit", "-q", "--allow-empty", "-m", "Change something")
         return self.git("rev-parse", "HEAD")
 
+    @contextlib.contextmanager
     def start(self, *arguments):
-        return subprocess.Popen(
+        with subprocess.Popen(
             [sys.executable, "-P", "-m", "invoke", *map(str, arguments)],
             cwd=self.root,
             stdin=subprocess.DEVNULL,
@@ -58,11 +60,16 @@ class Checkout:
             text=True,
             # A background job inherits an ignored SIGINT; a terminal's does not.
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        )
+        ) as process:
+            try:
+                yield process
+            except BaseException:
+                process.kill()
+                raise
 
     def invoke(self, *arguments, status=0):
         with self.start(*arguments) as process:
-            stdout, stderr = process.communicate(timeout=900)
+            stdout, stderr = process.communicate()
         assert process.returncode == status, stdout + stderr
         assert "Traceback" not in stderr, stderr
         return subprocess.CompletedProcess(arguments, status, stdout, stderr)

@@ -34,4 +34,6 @@ class FencedBuilder(ProgramBuilder):
         for part in (slice(0, fence), slice(fence + words, None)):
             calls.copy(self, self.constant(_PATTERN), whole.sliced(0, part))
             self.output(whole.sliced(0, part), _PATTERN, 0, 0)
-        return replace(inside, buffer=whole.buffer, offset=fence * 4 // inside.dtype.itemsize)
+        # An odd count of f16 ends at the second fence, where an overrun would go.
+        start = 4 * (fence + words) - inside.buffer.size
+        return replace(inside, buffer=whole.buffer, offset=start // inside.dtype.itemsize)

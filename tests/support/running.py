@@ -9,6 +9,7 @@ import pytest
 
 from benchkit import cache
 from benchkit.boards.access import Access
+from benchkit.boards.probe import Probe
 from benchkit.build import aot, jit
 from benchkit.build.bundle import BuiltBench, Bundle
 from benchkit.config.project import Project
@@ -26,7 +27,7 @@ RIGS = {
     "local": ("local", {}, None),
     "avx2": ("x86-64", {}, "avx2"),
     "sse2": ("x86-64", {"kernels": ("sse2",), "emulator": "qemu-x86_64 -cpu Nehalem"}, "sse2"),
-    "cortex-a55": ("cortex-a55", {}, "neon64"),
+    "cortex-a55": ("cortex-a55", {}, "neon82"),
     "cortex-a53": ("cortex-a53", {}, "neon64"),
     "cortex-a7": ("cortex-a7", {}, "neon32"),
     "cortex-a9": ("cortex-a9", {}, "neon32"),
@@ -42,6 +43,9 @@ RIGS = {
         {"emulator": "qemu-riscv64 -cpu rv64,v=true,vlen=128,vext_spec=v1.0"},
         "rvv128",
     ),
+    "wasm-no-simd": ("wasm-no-simd", {}, "scalar"),
+    "wasm-simd128": ("wasm-simd128", {}, "simd128"),
+    "wasm-relaxed-simd": ("wasm-relaxed-simd", {}, "relaxed"),
 }
 
 
@@ -55,20 +59,23 @@ class Rig:
     deployment: Deployment
     family: str | None = None
 
-    def builder(self, kind=ProgramBuilder):
-        return kind(self.target.recipe.platform.arch, self.target.recipe.platform.bits)
+    def builder(self, kind=ProgramBuilder, **options):
+        return kind(self.target.recipe.platform.arch, self.target.recipe.platform.bits, **options)
 
-    def run(self, program, budget=ONCE, core=None):
+    def run(self, program, budget=ONCE, cores=(-1,), threads=1, slot=0):
         if isinstance(program, ProgramBuilder):
             program = program.finish()
         blobs = cache.store([program.code]), cache.store(program.weights)
-        bench = BuiltBench(BenchName("test", "program", "pass"), "", program.flops, *blobs)
-        return take_sample(self.deployment, bench, core, budget)
+        bench = BuiltBench(BenchName("test", "program", "pass"), "", program.flops, *blobs, threads)
+        return take_sample(
+            replace(self.deployment, probe=Probe({}, cores, len(cores))), bench, budget, slot
+        )
 
-    def check(self, program):
-        outcome = self.run(program)
+    def check(self, program, **how):
+        outcome = self.run(program, **how)
         assert isinstance(outcome, Sample), outcome.reason
         assert self.family in (None, outcome.kernels)
+        return outcome
 
 
 def make_rig(name, family=None, *, emulator=None, **recipe):
@@ -81,7 +88,7 @@ def make_rig(name, family=None, *, emulator=None, **recipe):
     mode, access = target.recipe.mode, Access(target, emulated=bool(target.emulator))
     runner = aot.build_binary(target.recipe) if mode == "aot" else jit.pack_source()
     bundle = Bundle(target.recipe.triple, mode, runner, (), (), (), {})
-    return Rig(target, deploy(access, access.open(), bundle), family)
+    return Rig(target, deploy(access, access.open(), Probe({}, (-1,), 1), bundle), family)
 
 
 @functools.cache

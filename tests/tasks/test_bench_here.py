@@ -4,6 +4,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+from importlib import metadata
 
 import pytest
 
@@ -64,7 +65,7 @@ def test_push_sends_a_named_branch_to_a_named_remote(checkout, tmp_path):
 
 
 def test_a_result_that_cannot_be_recorded_is_kept(checkout):
-    checkout.git("branch", "bench-data/in-the-way")
+    checkout.write(".git/hooks/reference-transaction", "#!/bin/sh\nexit 1\n").chmod(0o755)
     said = checkout.bench(status=1).stderr
     with open(said.partition("kept in ")[2].strip().rstrip(".")) as kept:  # noqa: PTH123
         assert TINY_TIME in json.load(kept)["metrics"]
@@ -163,6 +164,11 @@ def test_another_revision_is_built_by_its_own_code(checkout):
         ("--push --no-record", "does not go with"),
         ("--data-branch main", "main is checked out"),
         ("--data-branch a..b", "cannot be a branch"),
+        ("--data-branch HEAD", "cannot be a branch"),
+        ("--data-branch main/data", "git cannot have both"),
+        ("--manifest ~nobody-here/x.toml", "cannot be read"),
+        ("--threads-ladder 1,two", "'two' is not a whole number"),
+        ("--target wasm-simd128 --host pi", "runs only on this machine"),
         ("--output tasks.py", "Give a folder"),
         ("--ref nowhere", "is not a commit"),
     ],
@@ -195,3 +201,52 @@ def test_listing_tasks_and_a_warm_run_import_nothing_heavy(checkout):
     assert imported(checkout, "--list") & {"benchkit", *heavy} == {"benchkit"}
     checkout.invoke("build")
     assert not imported(checkout, "bench", "--samples", "1") & heavy
+
+
+def test_an_empty_host_variable_never_means_emulation(checkout, monkeypatch):
+    monkeypatch.setenv("BENCHKIT_HOST_CORTEX_A55", "")
+    assert "is empty" in checkout.bench("--target", "cortex-a55", status=2).stderr
+
+
+def test_a_setting_that_fails_in_use_names_its_file(checkout):
+    checkout.write("targets/local.local.toml", "core = 999")
+    assert "local.local.toml: core: the board offers" in checkout.bench(status=2).stderr
+
+
+def test_the_installed_command_takes_an_unknown_flag_for_bad_input(checkout):
+    command = [sys.executable, "-c", "from benchkit.tasks import main; main()", "bench", "--bogus"]
+    assert subprocess.run(command, cwd=checkout.root, capture_output=True).returncode == 2
+
+
+def test_a_ladder_is_recorded_and_reported_with_no_history(checkout, tmp_path):
+    checkout.write("manifests/default.toml", TINY.replace("13,17,19", "90,80,70"))
+    checkout.bench("--threads-ladder", "1,2,200,0", "--no-record", "--output", tmp_path / "r")
+    metrics = json.loads((tmp_path / "r/local.json").read_text())["metrics"]
+    variants = [name.rpartition(".")[2] for name in metrics if ".evaltime." in name]
+    assert variants == ["f32", "f32_t2", "f32_t200", "f32_mt"]
+    assert metrics["matmul.90x80x70.evaltime.f32_t200"]["labels"]["oversubscribed"]
+    shown = checkout.invoke("report", "--results", tmp_path).stdout
+    assert all(word in shown for word in ("speed-up", "efficiency", "1.00x", "200 (over cores)"))
+
+
+def test_report_names_a_file_that_is_no_result(checkout):
+    checkout.write("out/notes.json", "{}")
+    assert (
+        "notes.json is not a benchkit result"
+        in checkout.invoke("report", "--results", "out", status=2).stderr
+    )
+    assert (
+        "has no .json files" in checkout.invoke("report", "--results", "manifests", status=2).stderr
+    )
+
+
+def test_webassembly_runs_under_wasmtime_and_skips_threads(checkout):
+    done = checkout.bench("--target", "wasm-simd128", "--threads-ladder", "2")
+    assert "skipped matmul.13x17x19.f32_t2: wasm32-wasip1 has no threads" in done.stdout
+    (run,) = checkout.runs()
+    assert (run["triple"], run["emulated"], TINY_TIME in run["metrics"]) == (
+        "wasm32-wasip1",
+        False,
+        True,
+    )
+    assert run["tools"]["wasmtime"] == metadata.version("wasmtime")

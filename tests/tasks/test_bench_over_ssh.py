@@ -112,11 +112,12 @@ def test_a_link_that_dies_keeps_what_was_measured_and_stores_no_host_name(checko
         with checkout.start("bench", *A55, *sshd.flags) as process:
             wait_for_slow_bench(process, tag)
             relay.frozen.set()
-            assert "lost the link to secret-board" in process.stderr.read()
+            assert "lost the link" in process.stderr.read()
         assert wait_until(lambda: not processes_with(tag))
     (run,) = checkout.runs()
     assert (process.returncode, run["complete"], TINY_TIME in run["metrics"]) == (1, False, True)
-    assert "lost the link to <hidden>" in run["failed"][0]["reason"]
+    assert "lost the link to the board" in run["failed"][0]["reason"]
+    assert "secret-board" not in json.dumps(run)
 
 
 def repack_wheels(folder):

@@ -6,8 +6,9 @@ import os
 import socket
 import subprocess
 import threading
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import Any, TypeVar
 
 import fabric
 import paramiko
@@ -18,7 +19,8 @@ from benchkit.boards.ssh.login import Keys
 from benchkit.boards.ssh.settings import Hop
 from benchkit.errors import last_line
 
-CONNECT_SECONDS = 15
+T = TypeVar("T")
+CONNECT_SECONDS, GRACE_SECONDS = 15, 3
 FAULTS = (OSError, EOFError, paramiko.SSHException)
 
 # Otherwise paramiko's thread prints a traceback for each error that is also raised here.
@@ -46,16 +48,31 @@ class Link:
         transport: paramiko.Transport = self._connections[-1].transport
         return transport.open_session(timeout=CONNECT_SECONDS)
 
-    @contextlib.contextmanager
-    def deadline(self, seconds: float) -> Iterator[None]:
-        """Some of paramiko's waits have no timeout. Cutting the socket ends them all."""
-        timer = threading.Timer(seconds, self._cut)
-        timer.daemon = True
-        timer.start()
+    def within(self, seconds: float, work: Callable[[threading.Event], T]) -> T:
+        """Run `work` on a thread of its own. On Ctrl-C its event is set, and it should wind up.
+
+        An interrupt inside paramiko can leave one of its locks held, and some of its waits have
+        no timeout. Cutting the socket ends them all.
+        """
+        cancelled, outcome = threading.Event(), Future[T]()
+
+        def run() -> None:
+            try:
+                outcome.set_result(work(cancelled))
+            except Exception as fault:
+                outcome.set_exception(fault)
+
+        threading.Thread(target=run, daemon=True).start()
         try:
-            yield
+            wait([outcome], seconds)
+        except KeyboardInterrupt:
+            cancelled.set()
+            wait([outcome], GRACE_SECONDS)
+            raise
         finally:
-            timer.cancel()
+            if not outcome.done():
+                self._cut()
+        return outcome.result(GRACE_SECONDS)
 
     def close(self) -> None:
         self._cut()
@@ -77,26 +94,29 @@ class Link:
     def _connect(self, hop: Hop) -> None:
         seconds = hop.connect_timeout or CONNECT_SECONDS
         known_hosts, keys = KnownHosts(hop), Keys(hop)
+
+        def log_in(_: threading.Event) -> None:
+            options = {
+                "sock": self._reach(hop, seconds),
+                "auth_strategy": keys,
+                "transport_factory": known_hosts.transport,
+                "banner_timeout": seconds,
+            }
+            # An empty config: the hop already holds all that the user's one says.
+            config = fabric.Config(ssh_config=paramiko.SSHConfig(), lazy=True)
+            connection = fabric.Connection(
+                hop.hostname, hop.user, hop.port, config=config, connect_kwargs=options
+            )
+            connection.client.set_missing_host_key_policy(known_hosts)
+            self._connections.append(connection)
+            connection.open()
+            # Keeps a NAT's entry alive through a long, silent bench.
+            connection.transport.set_keepalive(30)
+
         try:
-            with self.deadline(3 * seconds):
-                options = {
-                    "sock": self._reach(hop, seconds),
-                    "auth_strategy": keys,
-                    "transport_factory": known_hosts.transport,
-                    "banner_timeout": seconds,
-                }
-                # An empty config: the hop already holds all that the user's one says.
-                config = fabric.Config(ssh_config=paramiko.SSHConfig(), lazy=True)
-                connection = fabric.Connection(
-                    hop.hostname, hop.user, hop.port, config=config, connect_kwargs=options
-                )
-                connection.client.set_missing_host_key_policy(known_hosts)
-                self._connections.append(connection)
-                connection.open()
+            self.within(3 * seconds, log_in)
         except FAULTS as fault:
             raise LinkError(self._explain(hop, keys, fault)) from None
-        # Keeps a NAT's entry alive through a long, silent bench.
-        connection.transport.set_keepalive(30)
 
     def _reach(self, hop: Hop, seconds: float) -> socket.socket | paramiko.Channel:
         if self._connections:

@@ -5,6 +5,7 @@ fabric's `run` corrupts binary streams, and its timeout leaves the remote proces
 
 import contextlib
 import select
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterable
@@ -12,12 +13,11 @@ from collections.abc import Callable, Iterable
 import paramiko
 
 from benchkit.boards.board import Completed, LinkError
-from benchkit.boards.ssh.link import FAULTS, Link
+from benchkit.boards.ssh.link import FAULTS, GRACE_SECONDS, Link
 from benchkit.errors import last_line
 
 MAX_OUTPUT = 4 << 20
 _CHUNK = 32 * 1024  # larger writes are slower: paramiko copies the rest for each packet
-_GRACE_SECONDS = 3
 _STALL_SECONDS = 60
 _END = "benchkit-end-of-script"
 
@@ -91,41 +91,51 @@ def run_script(
     mark = f"echo {marker}; echo {marker} >&4"
     text = f"exec 4>&2; {mark}; trap '{mark}' EXIT\n{script}\n{_END}\n"
     deadline = time.monotonic() + timeout
-    try:
-        with link.deadline(timeout + 2 * _GRACE_SECONDS), link.channel() as channel:
+
+    def exchange(cancelled: threading.Event) -> tuple[bool, int | None]:
+        with link.channel() as channel:
             try:
                 channel.settimeout(min(timeout, _STALL_SECONDS))
                 channel.exec_command(_BOOTSTRAP)
-                _send(channel, text.encode(errors="surrogateescape"), feed)
-                finished = _receive(channel, stdout, stderr, deadline)
+                _send(channel, text.encode(errors="surrogateescape"), feed, cancelled)
+                finished = _receive(channel, stdout, stderr, deadline, cancelled)
             finally:
                 answered = _hang_up(channel)
+            return finished, channel.exit_status if answered else None
+
+    try:
+        finished, status = link.within(timeout + 2 * GRACE_SECONDS, exchange)
     except FAULTS as fault:
         raise _lost(str(fault) or "no answer in time") from None
-    if not answered:
+    if status is None:
         raise _lost("it stopped answering")
     if not finished:
         return Completed(None, str(stdout), str(stderr))
-    if channel.exit_status < 0:
+    if status < 0:
         raise _lost("the session ended with no exit status")
     if not stdout.began:
         said = link.hide(last_line(f"{stdout}{stderr}"))
         raise LinkError(f"the board did not start `sh` ({said}). Give this user a shell.")
-    return Completed(channel.exit_status, str(stdout), str(stderr))
+    return Completed(status, str(stdout), str(stderr))
 
 
 def _lost(cause: str) -> LinkError:
     return LinkError(f"lost the link to the board: {cause}. Check its power and network.")
 
 
-def _send(channel: paramiko.Channel, script: bytes, feed: Iterable[bytes] | None) -> None:
+def _send(
+    channel: paramiko.Channel,
+    script: bytes,
+    feed: Iterable[bytes] | None,
+    cancelled: threading.Event,
+) -> None:
     try:
         channel.sendall(script)
         if feed is not None:
             for block in feed:
                 for start in range(0, len(block), _CHUNK):
                     channel.sendall(block[start : start + _CHUNK])
-                if channel.exit_status_ready():
+                if channel.exit_status_ready() or cancelled.is_set():
                     return
             channel.shutdown_write()
     except OSError:
@@ -134,8 +144,14 @@ def _send(channel: paramiko.Channel, script: bytes, feed: Iterable[bytes] | None
             raise
 
 
-def _receive(channel: paramiko.Channel, stdout: _Stream, stderr: _Stream, deadline: float) -> bool:
-    while (left := deadline - time.monotonic()) > 0:
+def _receive(
+    channel: paramiko.Channel,
+    stdout: _Stream,
+    stderr: _Stream,
+    deadline: float,
+    cancelled: threading.Event,
+) -> bool:
+    while (left := deadline - time.monotonic()) > 0 and not cancelled.is_set():
         drained = channel.eof_received or channel.closed or (stdout.ended and stderr.ended)
         if channel.recv_ready():
             stdout.add(channel.recv(1 << 20))
@@ -144,7 +160,7 @@ def _receive(channel: paramiko.Channel, stdout: _Stream, stderr: _Stream, deadli
         elif drained:
             return channel.status_event.wait(left)
         else:
-            select.select([channel], [], [], min(left, 0.5))
+            select.select([channel], [], [], min(left, 0.1))
     return False
 
 
@@ -153,4 +169,4 @@ def _hang_up(channel: paramiko.Channel) -> bool:
     if not channel.exit_status_ready():
         with contextlib.suppress(*FAULTS):
             channel.shutdown_write()
-    return channel.status_event.wait(_GRACE_SECONDS)
+    return channel.status_event.wait(GRACE_SECONDS)

@@ -26,6 +26,7 @@ from benchkit.kernels.matmul.tile import sweep
 # Each thread packs for itself. A block of B costs about as much as this many more rows of C,
 # and a strip of A as this many more columns.
 _B_COST, _A_COST = 16, 4
+_SHARED_LINE_COST = 800  # in multiply-adds: two threads write one cache line of a row of C
 
 
 @inlined
@@ -57,7 +58,7 @@ def matmul(
     if parts > 1 and count >= 2 * parts:
         first, last = share(count, 1, part, parts)
     elif parts > 1:
-        down = _threads_down(m, n, plan, parts)
+        down = _threads_down(m, product[pool.K], n, plan, parts)
         top, bottom = share(m, plan[pool.ROWS], part % down, down)
         left, right = share(n, plan[pool.UNIT], part // down, parts // down)
     for item in range(first, last if top < bottom else first):
@@ -68,7 +69,7 @@ def matmul(
 
 
 @inlined
-def _threads_down(m: int, n: int, plan: Pointer, parts: int) -> int:
+def _threads_down(m: int, k: int, n: int, plan: Pointer, parts: int) -> int:
     """The grid of threads over C whose slowest has the least to do."""
     rows, unit = plan[pool.ROWS], plan[pool.UNIT]
     best, least = 1, -1
@@ -76,7 +77,8 @@ def _threads_down(m: int, n: int, plan: Pointer, parts: int) -> int:
         if parts % down == 0:
             tall = min(m, ceil_div(m, rows * down) * rows)
             wide = min(n, ceil_div(n, unit * (parts // down)) * unit)
-            cost = (tall + _B_COST) * (wide + _A_COST)
+            cost = (tall + _B_COST) * (wide + _A_COST) * max(k, 1)
+            cost += tall * _SHARED_LINE_COST if wide < n else 0
             if least < 0 or cost < least:
                 best, least = down, cost
     return best
@@ -144,41 +146,34 @@ def _strips(
     method, arithmetic, rows = plan[pool.METHOD], plan[pool.ARITHMETIC], plan[pool.ROWS]
     depth, whole = words_deep(arithmetic, kc), nc - nc % plan[pool.COLUMNS]
     b_row = cpu.panel if stride else product[pool.B_ROW]
+    height, even = plan[pool.HEIGHT], m - m % rows
     while m > 0:
-        mc, x, ahead = min(rows, m), a, input_at(a, dtype, rows * a_row)
+        mc = min(height, even) if even else m
         if method == Method.PACKED:
-            x = at(scratch, pool.BLOCK_WORDS)
-            pack_a(
-                cpu, format_index(dtype, arithmetic), mc, kc, a, a_row, product[pool.A_COLUMN], x
-            )
+            x, form = at(scratch, pool.BLOCK_WORDS), format_index(dtype, arithmetic)
+            pack_a(cpu, form, mc, kc, a, a_row, product[pool.A_COLUMN], x)
+        else:
+            x = a
+        below = input_at(a, dtype, rows * a_row)
         for edge in range(2):
             first, last = (whole, nc) if edge else (0, whole)
-            tile = plan[pool.TILES + edge + (2 if mc < rows else 0)]
+            tile, to = plan[pool.TILES + edge + (0 if even else 2)], (addend, addend_row, c, n)
             if first == last:
                 continue
             if method == Method.GENERIC:
                 generic_sweep(cpu, product, kc, nc, a, block, addend, c)
             elif method == Method.DOT:
-                dot_sweep(cpu, tile, mc, kc, first, last, a, a_row, block, addend, addend_row, c, n)
+                dot_sweep(cpu, tile, (mc, kc, first, last), (a, a_row), block, to)
             else:
                 sweep(
                     cpu,
                     tile,
                     dtype,
-                    mc,
-                    depth,
-                    first,
-                    last,
-                    x,
-                    a_row,
-                    ahead,
-                    block,
-                    b_row,
-                    stride,
-                    addend,
-                    addend_row,
-                    c,
-                    n,
+                    (mc, depth, first, last),
+                    (x, a_row, below),
+                    (block, b_row, stride),
+                    to,
                 )
-        m, a, c = m - rows, ahead, output_at(c, dtype, rows * n)
-        addend = output_at(addend, dtype, rows * addend_row)
+        m, even = m - mc, max(0, even - mc)
+        a, c = input_at(a, dtype, mc * a_row), output_at(c, dtype, mc * n)
+        addend = output_at(addend, dtype, mc * addend_row)

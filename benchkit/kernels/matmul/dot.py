@@ -16,7 +16,14 @@ from benchkit.kernels.lang import (
     stack,
     view,
 )
-from benchkit.kernels.matmul.elements import input_at, load_as_float, output_at, store_sums
+from benchkit.kernels.matmul.elements import (
+    Destination,
+    Extent,
+    input_at,
+    load_as_float,
+    output_at,
+    store_sums,
+)
 from benchkit.kernels.matmul.pool import DType
 from benchkit.kernels.simd import first_lanes, fma, load, registers, splat, store, sum_lanes
 
@@ -58,21 +65,13 @@ def pack_columns(
 def dot_sweep(
     cpu: Family,
     tile: int,
-    mc: int,
-    kc: int,
-    first: int,
-    last: int,
-    a: Pointer,
-    a_row: int,
+    extent: Extent,
+    left: tuple[Pointer, int],
     block: Pointer,
-    addend: Pointer,
-    addend_row: int,
-    c: Pointer,
-    c_row: int,
+    to: Destination,
 ) -> None:
     never_inline()
-    rest = (mc, kc, first, last, a, a_row, block, addend, addend_row, c, c_row)
-    specialise(cpu, "dot_tiles", tile, _dot_sweep, rest)
+    specialise(cpu, "dot_tiles", tile, _dot_sweep, (extent, left, block, to))
 
 
 @inlined
@@ -81,40 +80,36 @@ def _dot_sweep(
     dtype: int,
     rows: int,
     columns: int,
-    mc: int,
-    kc: int,
-    first: int,
-    last: int,
-    a: Pointer,
-    a_row: int,
+    extent: Extent,
+    left: tuple[Pointer, int],
     block: Pointer,
-    addend: Pointer,
-    addend_row: int,
-    c: Pointer,
-    c_row: int,
+    to: Destination,
 ) -> None:
+    (m, kc, first, last), (a, a_row), (addend, addend_row, c, c_row) = extent, left, to
     sums, totals = registers(cpu), stack(np.float32, 2, cpu.dot_room)
-    pitch, whole = pitch_of(cpu, kc), kc & -cpu.lanes
-    for j in range(first, last, columns):
-        for index in range(rows * columns):
-            sums[index] = splat(cpu, 0.0)
-        b = at(block, j * pitch)
-        for p in range(0, whole, cpu.lanes):
-            _step(cpu, dtype, rows, columns, sums, mc, a, a_row, b, pitch, p, cpu.lanes)
-        if whole < kc:
-            _step(cpu, dtype, rows, columns, sums, mc, a, a_row, b, pitch, whole, kc - whole)
-
-        out = output_at(c, dtype, j)
-        before = addend if is_null(addend) else output_at(addend, dtype, j)
-        for index in range(rows * columns):
-            totals[index] = sum_lanes(sums[index])
-        if dtype == DType.F32 and mc == rows and is_null(addend):
+    pitch, whole, mc = pitch_of(cpu, kc), kc & -cpu.lanes, min(m, rows)
+    for i in range(0, m, rows):
+        x = input_at(a, dtype, i * a_row)
+        for j in range(first, last, columns):
             for index in range(rows * columns):
-                out[index // columns * c_row + index % columns] = totals[index]
-        elif columns == 1 and c_row == 1 and (is_null(addend) or addend_row == 1):
-            store_sums(cpu, dtype, 1, mc, totals, 0, before, 0, out, 0)  # a column of C is a row
-        else:
-            store_sums(cpu, dtype, mc, columns, totals, columns, before, addend_row, out, c_row)
+                sums[index] = splat(cpu, 0.0)
+            b = at(block, j * pitch)
+            for p in range(0, whole, cpu.lanes):
+                _step(cpu, dtype, rows, columns, sums, mc, x, a_row, b, pitch, p, cpu.lanes)
+            if whole < kc:
+                _step(cpu, dtype, rows, columns, sums, mc, x, a_row, b, pitch, whole, kc - whole)
+
+            out = output_at(c, dtype, i * c_row + j)
+            before = addend if is_null(addend) else output_at(addend, dtype, i * addend_row + j)
+            for index in range(rows * columns):
+                totals[index] = sum_lanes(sums[index])
+            if dtype == DType.F32 and is_null(addend):
+                for index in range(rows * columns):  # a spare row repeats the last one
+                    out[min(index // columns, mc - 1) * c_row + index % columns] = totals[index]
+            elif columns == 1 and c_row == 1 and (is_null(addend) or addend_row == 1):
+                store_sums(cpu, dtype, 1, mc, totals, 0, before, 0, out, 0)  # a column is a row
+            else:
+                store_sums(cpu, dtype, mc, columns, totals, columns, before, addend_row, out, c_row)
 
 
 @inlined

@@ -17,7 +17,11 @@ from benchkit.kernels.lang import (
     view,
 )
 from benchkit.kernels.matmul.pool import Arithmetic, DType
-from benchkit.kernels.simd import Vector, load, store
+from benchkit.kernels.simd import Vector, load, store_upto
+
+# Arguments that travel together.
+Extent = tuple[int, int, int, int]  # rows, depth, and the first and last column
+Destination = tuple[Pointer, int, Pointer, int]  # the addend (or null) and C, each with its stride
 
 
 @inlined
@@ -87,7 +91,7 @@ def _store_sums(
             else:
                 total = load(cpu, sums, row * sums_row + j)
             if dtype == DType.I8 and arithmetic == Arithmetic.FLOAT:
-                total = words.to_int(total)
+                total = words.to_int(cpu, total)
             if not is_null(addend):
                 before = output_at(addend, dtype, row * addend_row + j)
                 if dtype == DType.I8:
@@ -96,16 +100,13 @@ def _store_sums(
                     total += load_as_float(cpu, dtype, before)
 
             out, whole = output_at(c, dtype, row * c_row + j), j + cpu.lanes <= nc
-            # A masked store is slower than a few plain ones on AMD, and NEON has none.
-            if dtype == DType.F16:
-                words.store_halves(out if whole else last, words.to_half(cpu, total))
-                if not whole:
-                    _copy_first(cpu, nc - j, view(last, np.uint16), view(out, np.uint16))
+            if dtype != DType.F16:
+                store_upto(cpu, out, 0, nc - j, total)
             elif whole:
-                store(out, 0, total)
+                words.store_halves(out, words.to_half(cpu, total))
             else:
-                store(last, 0, total)
-                _copy_first(cpu, nc - j, view(last, np.uint32), view(out, np.uint32))
+                words.store_halves(last, words.to_half(cpu, total))
+                _copy_first(cpu, nc - j, view(last, np.uint16), view(out, np.uint16))
 
 
 @inlined

@@ -79,6 +79,7 @@ class Plan(NamedTuple):
     columns: int
     depth: int  # KC, in elements
     width: int  # NC
+    height: int  # MC: rows of A for one call of a tile; more than `rows` only when K is short
     unit: int  # threads divide N in multiples of this
     parts: int  # the most threads that are worth waking
     tile: int  # by index in the family's table; then those for the edges of C
@@ -87,7 +88,7 @@ class Plan(NamedTuple):
     corner_tile: int
 
 
-METHOD, ARITHMETIC, ROWS, COLUMNS, DEPTH, WIDTH, UNIT, PARTS, TILES = range(9)
+METHOD, ARITHMETIC, ROWS, COLUMNS, DEPTH, WIDTH, HEIGHT, UNIT, PARTS, TILES = range(10)
 PLAN_WORDS = len(Plan._fields)
 
 # Each thread's scratch memory: a block of B, then a strip of A.

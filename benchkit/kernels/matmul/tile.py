@@ -14,59 +14,46 @@ from benchkit.kernels.lang import (
     specialise,
     stack,
 )
-from benchkit.kernels.matmul.elements import format_index, input_at, output_at, store_sums
+from benchkit.kernels.matmul.elements import (
+    Destination,
+    Extent,
+    format_index,
+    input_at,
+    output_at,
+    store_sums,
+)
 from benchkit.kernels.matmul.packing import strip_index
 from benchkit.kernels.matmul.pool import Arithmetic, DType
-from benchkit.kernels.simd import Vector, fma, lane, load, prefetch, registers, splat, store
+from benchkit.kernels.simd import (
+    Vector,
+    fma,
+    lane,
+    load,
+    prefetch,
+    registers,
+    splat,
+    store,
+    store_first,
+)
 
 _LINE = 16  # words in a cache line
 _STEPS_AHEAD = 16
+_WORTH_FETCHING_C = 24  # steps of K: a shorter tile ends before the line arrives
+
+
+# A or its strip, the stride of A, and A's next rows, which are fetched meanwhile.
+Left = tuple[Pointer, int, Pointer]
+# A block of B, its strides between rows and between panels; the latter is 0 if it is not packed.
+Right = tuple[Pointer, int, int]
 
 
 @kernel
 def sweep(
-    cpu: Family,
-    tile: int,
-    dtype: int,
-    mc: int,
-    depth: int,
-    first: int,
-    last: int,
-    a: Pointer,
-    a_row: int,
-    ahead: Pointer,
-    b: Pointer,
-    b_row: int,
-    panel_stride: int,
-    addend: Pointer,
-    addend_row: int,
-    c: Pointer,
-    c_row: int,
+    cpu: Family, tile: int, dtype: int, extent: Extent, left: Left, right: Right, to: Destination
 ) -> None:
-    """C = addend + A·B for mc rows of A, from column `first` to `last` of a block of B.
-
-    A `panel_stride` of 0 means that B is not packed. `ahead` is the next rows of the unpacked
-    A, which are fetched meanwhile.
-    """
+    """C = addend + A·B, over whole tiles' worth of rows or over fewer than one's."""
     never_inline()
-    rest = (
-        dtype,
-        mc,
-        depth,
-        first,
-        last,
-        a,
-        a_row,
-        ahead,
-        b,
-        b_row,
-        panel_stride,
-        addend,
-        addend_row,
-        c,
-        c_row,
-    )
-    specialise(cpu, "tiles", tile, _sweep, rest)
+    specialise(cpu, "tiles", tile, _sweep, (dtype, extent, left, right, to))
 
 
 @inlined
@@ -78,87 +65,136 @@ def _sweep(
     direct: int,
     adjacent: int,
     dtype: int,
-    mc: int,
-    depth: int,
-    first: int,
-    last: int,
-    a: Pointer,
-    a_row: int,
-    ahead: Pointer,
-    b: Pointer,
-    b_row: int,
-    panel_stride: int,
-    addend: Pointer,
-    addend_row: int,
-    c: Pointer,
-    c_row: int,
+    extent: Extent,
+    left: Left,
+    right: Right,
+    to: Destination,
 ) -> None:
-    sums, spilled = registers(cpu), stack(np.float32, cpu.accumulators, cpu.lanes)
+    (m, depth, first, last), (a, a_row, below) = extent, left
+    (b, b_row, panel_stride), (addend, addend_row, c, c_row) = right, to
+    sums, dtype = registers(cpu), DType.F32.value if direct else dtype
     a_offsets, b_offsets = (
         stack(np.int64, 1, cpu.accumulators),
         stack(np.int64, 1, cpu.accumulators),
     )
     shift = 1 if arithmetic == Arithmetic.HALF else 0
-    columns, turn = vectors * cpu.lanes << shift, 0
-    # LLVM would regroup the integer sums of several steps, and run out of registers.
-    unroll = 1 if arithmetic == Arithmetic.PAIRS else cpu.unroll
-    a_step = 1 if direct else strip_index(cpu, 0, 1)
-    b_step = b_row if direct else cpu.panel
+    columns, mc = vectors * cpu.lanes << shift, min(m, rows)
+    for row in range(rows):  # a direct tile's spare rows repeat the last one
+        a_offsets[row] = min(row, mc - 1) * a_row if direct else strip_index(cpu, row, 0)
     # No prefetcher follows a column, so an unpacked B is fetched for the next tile.
     b_ahead = _STEPS_AHEAD * cpu.panel if panel_stride else columns
-    for row in range(rows):
-        a_offsets[row] = min(row, mc - 1) * a_row if direct else strip_index(cpu, row, 0)
 
-    for j in range(first, last, columns):
-        out = output_at(c, dtype, j)
-        start = _in_panels(cpu, j >> shift, panel_stride) if panel_stride else j
-        for v in range(vectors):
-            # A spare vector repeats the last column: the next panel may not exist.
-            column = min((j >> shift) + v * cpu.lanes, (last - 1 >> shift) & -cpu.lanes)
-            b_offsets[v] = (
-                v * cpu.lanes if adjacent else _in_panels(cpu, column, panel_stride) - start
-            )
-        for index in range(rows * vectors):
-            sums[index] = splat(cpu, 0.0)
-        if not direct:
-            for row in range(rows):
-                prefetch(output_at(out, dtype, row * c_row), 0)
-                prefetch(output_at(out, dtype, row * c_row + columns - 1), 0)
+    for i in range(0, m if direct else 1, rows):
+        turn = 0
+        for j in range(first, last, columns):
+            out = output_at(c, dtype, i * c_row + j)
+            start = _in_panels(cpu, j >> shift, panel_stride) if panel_stride else j
+            for v in range(vectors):
+                # A spare vector repeats the last column: the next panel may not exist.
+                column = min((j >> shift) + v * cpu.lanes, (last - 1 >> shift) & -cpu.lanes)
+                far = _in_panels(cpu, column, panel_stride) - start
+                b_offsets[v] = v * cpu.lanes if adjacent else far
+            if depth >= _WORTH_FETCHING_C:
+                for row in range(rows):
+                    prefetch(output_at(out, dtype, row * c_row + columns - 1), 0)
 
-        x, y, wanted = a, at(b, start), input_at(ahead, dtype, turn * a_row)
-        turn = turn + 1 if turn + 1 < rows else 0
-        for _ in range(np.int32(depth // unroll)):
-            if cpu.by_lane and not direct:
-                for line in range(0, unroll * cpu.panel, _LINE):  # an in-order core hides no miss
-                    prefetch(y, _STEPS_AHEAD * cpu.panel + line)
+            x, y = (at(a, i * a_row), a_offsets), (at(b, start), b_offsets, b_row, b_ahead)
+            wanted = input_at(below, dtype, (i + turn) * a_row)
+            turn = turn + 1 if turn + 1 < rows else 0
+            _multiply(cpu, rows, vectors, arithmetic, direct, sums, depth, x, y, wanted)
+
+            before = addend if is_null(addend) else output_at(addend, dtype, i * addend_row + j)
+            nc, here = min(columns, last - j), (before, addend_row, out, c_row)
+            is_f32 = arithmetic == Arithmetic.FLOAT and dtype == DType.F32
+            if direct or (is_f32 and mc == rows and nc == columns):
+                _store(
+                    cpu,
+                    rows,
+                    vectors,
+                    sums,
+                    mc if direct else rows,
+                    nc if direct else columns,
+                    here,
+                )
             else:
-                prefetch(wanted, 0)
-                wanted = at(wanted, unroll)
-            for _ in range(unroll):
-                for line in range(0, vectors * cpu.lanes if direct else 0, _LINE):
-                    prefetch(y, b_ahead + line)
-                _rank_one(cpu, rows, vectors, arithmetic, direct, sums, x, a_offsets, y, b_offsets)
-                x, y = at(x, a_step), at(y, b_step)
-        for _ in range(np.int32(depth % unroll)):
-            _rank_one(cpu, rows, vectors, arithmetic, direct, sums, x, a_offsets, y, b_offsets)
-            x, y = at(x, a_step), at(y, b_step)
-
-        before = addend if is_null(addend) else output_at(addend, dtype, j)
-        is_f32 = direct or (arithmetic == Arithmetic.FLOAT and dtype == DType.F32)
-        if is_f32 and mc == rows and j + columns <= last:
-            if not is_null(addend):
+                spilled = stack(np.float32, cpu.accumulators, cpu.lanes)
                 for index in range(rows * vectors):
-                    offset = index // vectors * addend_row + index % vectors * cpu.lanes
-                    sums[index] = sums[index] + load(cpu, before, offset)
-            for index in range(rows * vectors):
-                store(out, index // vectors * c_row + index % vectors * cpu.lanes, sums[index])
-        else:
-            for index in range(rows * vectors):
-                store(spilled, index * cpu.lanes, sums[index])
-            form, nc = format_index(dtype, arithmetic), min(columns, last - j)
-            store_sums(
-                cpu, form, mc, nc, spilled, vectors * cpu.lanes, before, addend_row, out, c_row
+                    store(spilled, index * cpu.lanes, sums[index])
+                store_sums(
+                    cpu,
+                    format_index(dtype, arithmetic),
+                    mc,
+                    nc,
+                    spilled,
+                    vectors * cpu.lanes,
+                    *here,
+                )
+
+
+@inlined
+def _multiply(
+    cpu: Family,
+    rows: int,
+    vectors: int,
+    arithmetic: int,
+    direct: int,
+    sums: Pointer,
+    depth: int,
+    left: tuple[Pointer, Pointer],
+    right: tuple[Pointer, Pointer, int, int],
+    wanted: Pointer,
+) -> None:
+    """The inner loop."""
+    (a, a_offsets), (b, b_offsets, b_row, b_ahead) = left, right
+    a_step = 1 if direct else strip_index(cpu, 0, 1)
+    # With a constant, x86's back end gathers the loads of several steps, and spills a sum.
+    b_step = cpu.panel if cpu.by_lane and not direct else b_row
+    # LLVM would regroup the integer sums of several steps, and run out of registers.
+    unroll = 1 if arithmetic == Arithmetic.PAIRS or (direct and cpu.by_lane) else cpu.unroll
+    for index in range(rows * vectors):
+        sums[index] = splat(cpu, 0.0)
+    for _ in range(np.int32(depth // unroll)):
+        if not cpu.by_lane:
+            prefetch(wanted, 0)
+            wanted = at(wanted, unroll)
+        elif not direct:
+            for line in range(0, unroll * cpu.panel, _LINE):  # an in-order core hides no miss
+                prefetch(b, _STEPS_AHEAD * cpu.panel + line)
+        for _ in range(unroll):
+            for line in range(0, vectors * cpu.lanes if direct else 0, _LINE):
+                prefetch(b, b_ahead + line)
+            _rank_one(cpu, rows, vectors, arithmetic, direct, sums, a, a_offsets, b, b_offsets)
+            a, b = at(a, a_step), at(b, b_step)
+    for _ in range(np.int32(depth % unroll)):
+        _rank_one(cpu, rows, vectors, arithmetic, direct, sums, a, a_offsets, b, b_offsets)
+        a, b = at(a, a_step), at(b, b_step)
+
+
+@inlined
+def _store(
+    cpu: Family, rows: int, vectors: int, sums: Pointer, mc: int, nc: int, to: Destination
+) -> None:
+    """f32 sums, straight from the registers. Spare rows write the last row's values again."""
+    addend, addend_row, c, c_row = to
+    if not is_null(addend):
+        for index in range(rows * vectors):
+            offset = min(index // vectors, mc - 1) * addend_row + index % vectors * cpu.lanes
+            sums[index] = sums[index] + load(cpu, addend, offset)
+    if nc == vectors * cpu.lanes:
+        for index in range(rows * vectors):
+            store(
+                c, min(index // vectors, mc - 1) * c_row + index % vectors * cpu.lanes, sums[index]
             )
+        return
+    # Whole vectors go from the left, and the rest move up, so that the partial store stands once.
+    for _ in range(nc // cpu.lanes):
+        for row in range(rows):
+            store(c, min(row, mc - 1) * c_row, sums[row * vectors])
+            for v in range(vectors - 1):
+                sums[row * vectors + v] = sums[row * vectors + v + 1]
+        c = at(c, cpu.lanes)
+    for row in range(rows):
+        store_first(cpu, c, min(row, mc - 1) * c_row, nc % cpu.lanes, sums[row * vectors])
 
 
 @inlined

@@ -23,7 +23,8 @@ def reference_outputs(path: Path, inputs: Mapping[str, Array]) -> list[Array]:
         session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
         return list(session.run(None, dict(inputs)))
     except Exception as fault:  # its errors share no base class
+        said = last_line(str(fault).replace(str(path), path.name))
         raise ModelError(
-            f"ONNX Runtime, which gives the reference output, cannot run it "
-            f"({last_line(str(fault).replace(str(path), path.name))}). Check the model, and the bench's dims and inputs."
+            f"ONNX Runtime, which gives the reference output, cannot run it ({said}). "
+            "Check the model, and the bench's dims and inputs."
         ) from None

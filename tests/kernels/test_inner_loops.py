@@ -1,0 +1,83 @@
+import pytest
+
+from benchkit.kernels.families import families_of
+from benchmarks import inner_loops
+from benchmarks.inner_loops import (
+    CORES,
+    MULTIPLY_ADD,
+    count,
+    disassemble,
+    main_loops,
+    stores,
+    straight_loops,
+)
+from tests.support.running import shipped
+from tests.support.tools import require
+
+
+@pytest.fixture(autouse=True)
+def _llvm():
+    require(inner_loops.llvm_tool("llvm-objdump") or "llvm-objdump", "llvm-19")
+
+
+@pytest.mark.parametrize("core", CORES, ids=lambda core: f"{core.target}-{core.family}")
+def test_the_inner_loop_is_mostly_multiply_adds_and_no_tile_spills(core):
+    recipe = shipped(core.target).recipe
+    listing, pattern = disassemble(recipe), MULTIPLY_ADD[core.family]
+    main = main_loops(listing, families_of(recipe.platform.arch)[core.family])[0]
+    assert count(pattern, main) > 0.45 * len(main)
+    tiles = [
+        loop for loop in straight_loops(listing) if count(pattern, loop) >= max(12, 0.3 * len(loop))
+    ]
+    assert main in tiles
+    assert [stores(loop) for loop in tiles if stores(loop)] == []
+
+
+@pytest.mark.parametrize(
+    ("target", "pattern", "least"),
+    [
+        ("cortex-a55", r"sdot.*\[\d\]", 96),
+        ("cortex-a55", r"fmla.*\.8h.*\[\d\]", 96),
+        ("x86-64", r"vpmaddwd.*ymm", 12),
+        ("x86-64", r"vpmaddwd.*zmm", 24),
+    ],
+)
+def test_f16_and_i8_use_their_own_instructions(target, pattern, least):
+    loop = max(
+        straight_loops(disassemble(shipped(target).recipe)), key=lambda each: count(pattern, each)
+    )
+    assert (count(pattern, loop), stores(loop)) == (least, [])
+
+
+@pytest.mark.parametrize(
+    ("target", "has", "lacks"),
+    [
+        ("wasm-no-simd", ["f32.mul"], "f32x4"),
+        ("wasm-simd128", ["f32x4.mul", "i32x4.dot_i16x8_s"], "relaxed"),
+        ("wasm-relaxed-simd", ["f32x4.relaxed_madd"], "f64x2.relaxed"),
+    ],
+)
+def test_each_webassembly_target_keeps_to_its_own_instructions(target, has, lacks):
+    listing = disassemble(shipped(target).recipe)
+    assert all(each in listing for each in has)
+    assert lacks not in listing
+
+
+@pytest.mark.parametrize(
+    "spill",
+    [
+        "vmovaps %ymm2, 0x100(%rsp)",
+        "str q3, [sp, #16]",
+        "stp q1, q2, [sp]",
+        "vst1.64 {d0, d1}, [r3:128]",
+        "vs2r.v v8, (a0)",
+        "fsw ft0, 8(sp)",
+    ],
+)
+def test_a_spill_would_be_seen(spill):
+    (loop,) = straight_loops(f" 10: nop\n 14: {spill}\n 18: jne 0x14 <f+0x4>\n")
+    assert stores(loop) == [spill]
+
+
+def test_llvm_mca_gives_a_prediction_within_the_cores_peak():
+    assert 0 < float(inner_loops.row(CORES[0])["predicted flops/cycle"]) <= CORES[0].peak
