@@ -19,7 +19,6 @@ from benchkit.report.terminal import print_table
 _DISASSEMBLER_FLAGS = {
     "arm": ["--triple=armv7a", "--mattr=+neon,+vfp4,+hwdiv-arm"],
     "riscv64": ["--mattr=+m,+a,+f,+d,+c,+v"],
-    "wasm32": ["--mattr=+simd128,+relaxed-simd"],
 }
 _BRANCH = re.compile(
     r"(j[a-z]*|b(\.?(eq|ne|[lg][te]u?|h[is]|l[os]|mi|pl)z?)?|[ct]bn?z|blx?|bx\w*|ret\w*|call\w*)"

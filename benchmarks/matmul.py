@@ -1,7 +1,7 @@
 """benchkit's matmul against OpenBLAS and the CPU's limits: `python -m benchmarks.matmul`.
 
 The two sides take turns on the same cores, pack inside the timed call, and have their outputs
-checked. Each side's time is its best batch, as noise only ever slows it.
+checked. A ratio is the median over those pairs; a speed is the best of its samples.
 """
 
 import argparse
@@ -61,35 +61,38 @@ class Contest:
             OpenBlas(deployment.probe.cores),
         )
         self.built = {bench.name: bench for bench in deployment.bundle.benches}
-        self.ours: dict[Bench, float] = {}
-        self.theirs: dict[Bench, float] = {}
+        self.ours: dict[Bench, list[float]] = {}
+        self.theirs: dict[Bench, list[float]] = {}
 
     def run(self, benches: Sequence[Bench]) -> None:
-        def measure(side: str, bench: Bench) -> float | None:
-            if side == "ours":
-                return min(
-                    insist(take_sample(self.deployment, self.built[bench.name], BUDGET)).batches
-                )
-            is_shared = isinstance(bench, Matmul) and bench.dtype == "f32"
-            return (
-                self.peer.seconds(bench, BUDGET)
-                if isinstance(bench, Matmul) and is_shared
-                else None
-            )
+        """The rival of an f32 product is OpenBLAS; of the i8 one, our f32; of CUBE, the peak."""
+        rivals: dict[Matmul, Bench] = {I8: F32, CUBE: Peak()}
 
-        for turn in run_rounds(("ours", "theirs"), benches, self.rounds, measure):
-            if turn.bench is benches[0] and turn.subject == "ours":
+        def measure(side: str, bench: Matmul) -> float:
+            if side == "theirs" and bench not in rivals:
+                return self.peer.seconds(bench, BUDGET)
+            built = self.built[(bench if side == "ours" else rivals[bench]).name]
+            return min(insist(take_sample(self.deployment, built, BUDGET)).batches)
+
+        products = [bench for bench in benches if isinstance(bench, Matmul)]
+        # The peak has to meet a quiet moment, as everything is held against it.
+        for turn in run_rounds(("ours", "theirs"), [CUBE, *products, CUBE], self.rounds, measure):
+            if turn.bench is I8 and turn.subject == "ours":
                 console.progress(f"round {turn.round + 1} of {self.rounds}")
             if isinstance(turn.outcome, float):
-                best = self.ours if turn.subject == "ours" else self.theirs
-                best[turn.bench] = min(turn.outcome, best.get(turn.bench, turn.outcome))
+                times = self.ours if turn.subject == "ours" else self.theirs
+                times.setdefault(turn.bench, []).append(turn.outcome)
 
-    def rate(self, bench: Bench) -> float:
-        built = self.built[bench.name]
-        return (built.flops or built.moved_bytes) / self.ours[bench]
+    @property
+    def peak(self) -> float:
+        return self.built[Peak().name].flops / min(self.theirs[CUBE])
+
+    def rate(self, shape: Matmul, times: dict[Bench, list[float]]) -> float:
+        return self.built[shape.name].flops / min(times[shape])
 
     def ratio(self, shape: Matmul) -> float:
-        return self.theirs[shape] / self.ours[shape]
+        pairs = zip(self.ours[shape], self.theirs[shape], strict=True)
+        return statistics.median(theirs / ours for ours, theirs in pairs)
 
     def geometric_mean(self, shapes: Sequence[Matmul], threads: int = 1) -> str:
         ratios = [self.ratio(replace(shape, threads=threads)) for shape in shapes]
@@ -105,13 +108,15 @@ def lags(contest: Contest, shapes: Sequence[Matmul]) -> dict[Matmul, float]:
     for bench in benches.values():
         kernels = times.kernels(bench)
         times.measure(
-            bench, [k for k in kernels if k != "generic" or k == kernels[0]], 3, kernels[0]
+            bench, [kernels[0], *(k for k in kernels[1:] if k != "generic")], 3, kernels[:1]
         )
-    for bench in (*benches.values(), *benches.values()):
-        lag, fastest = times.lag(bench, pick := times.kernels(bench)[0])
-        if lag > 0.05:
-            times.measure(bench, [pick, fastest], 5, pick)
-    return {shape: times.lag(bench, times.kernels(bench)[0])[0] for shape, bench in benches.items()}
+    found = {
+        shape: times.lag(bench, times.kernels(bench)[0])[0] for shape, bench in benches.items()
+    }
+    for shape, bench in [*benches.items()] * 2:
+        if found[shape] > 0.05:
+            found[shape] = max(0, times.retry(bench, times.kernels(bench)[0], 5))
+    return found
 
 
 def summary(
@@ -126,9 +131,11 @@ def summary(
             found[f"{name} ({len(group)}), {on}"] = contest.geometric_mean(group, count)
         worst = min((replace(shape, threads=count) for shape in shapes), key=contest.ratio)
         found[f"worst shape, {on}"] = f"{contest.ratio(worst):.2f}x at {worst.name.name}"
-    peak = contest.rate(Peak())
-    found["1024^3, 1 thread"] = f"{contest.rate(CUBE) / peak:.0%} of {peak / 1e9:.1f} GFLOP/s"
-    found["i8 against f32, 512^3"] = f"{contest.rate(I8) / contest.rate(F32):.2f}x"
+    peak = contest.peak
+    found["1024^3, 1 thread"] = (
+        f"{contest.rate(CUBE, contest.ours) / peak:.0%} of {peak / 1e9:.1f} GFLOP/s"
+    )
+    found["i8 against f32, 512^3"] = f"{contest.ratio(I8):.2f}x"
     if lag:
         slowest = max(lag, key=lag.__getitem__)
         found[f"largest lag of {len(lag)} picks"] = f"{lag[slowest]:.0%} at {slowest.name.name}"
@@ -136,12 +143,12 @@ def summary(
 
 
 def shape_row(contest: Contest, shape: Matmul, threads: int, lag: float | None) -> dict[str, str]:
-    speed, threaded = contest.rate(shape), replace(shape, threads=threads)
+    speed, threaded = contest.rate(shape, contest.ours), replace(shape, threads=threads)
     return {
         "M,K,N": f"{shape.m},{shape.k},{shape.n}",
         "GFLOP/s": f"{speed / 1e9:.1f}",
-        "of peak": f"{speed / contest.rate(Peak()):.0%}",
-        "OpenBLAS": f"{speed / contest.ratio(shape) / 1e9:.1f}",
+        "of peak": f"{speed / contest.peak:.0%}",
+        "OpenBLAS": f"{contest.rate(shape, contest.theirs) / 1e9:.1f}",
         "ratio": f"{contest.ratio(shape):.2f}",
         f"ratio, {threads} threads": f"{contest.ratio(threaded):.2f}" if threads > 1 else "",
         "pick's lag": "" if lag is None else f"{lag:.0%}",

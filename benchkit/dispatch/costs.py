@@ -15,23 +15,23 @@ PRICES: Mapping[str, float] = {
     "multiply": 1.0,  # a vector multiply-add
     "multiply_pairs": 1.7,  # the same in i16 pairs: two instructions, for two steps of K
     "wait": 0.3,  # a slot left empty by a tile with too few sums
-    "load": 0.6,  # an operand beyond those that the multiplications hide
-    "convert": 1.8,  # a vector from f16 or i8, in hardware
+    "load": 0.7,  # an operand beyond those that the multiplications hide
+    "convert": 2.0,  # a vector from f16 or i8, in hardware
     "convert_slowly": 8.0,  # f16 without hardware
-    "tile": 19.0,  # starting and ending one
-    "store": 1.6,  # a vector of C straight from a register
-    "add_to_c": 2.5,  # and reading it first, for each block of K after the first
-    "store_part": 3.0,  # or some of its lanes
-    "store_ragged": 8.0,  # the same by way of memory, converted or cut short
-    "sum_across": 3.0,  # the lanes of a vector
-    "strip": 65.0,  # a call for some rows of A
-    "row_of_tiles": 10.0,
-    "pack_a": 1.8,  # a vector
-    "pack_b": 2.6,
-    "pack_row": 8.0,  # starting on a row of A, or on a column of B
-    "pack_element": 1.2,  # where packing cannot use vectors
+    "tile": 10.0,  # starting and ending one
+    "store": 2.2,  # a vector of C straight from a register
+    "add_to_c": 2.8,  # and reading it first, for each block of K after the first
+    "store_part": 4.0,  # or some of its lanes
+    "store_ragged": 7.0,  # the same by way of memory, converted or cut short
+    "sum_across": 4.5,  # the lanes of a vector
+    "strip": 60.0,  # a call for some rows of A
+    "row_of_tiles": 8.0,
+    "pack_a": 2.6,  # a vector
+    "pack_b": 3.0,
+    "pack_row": 10.0,  # starting on a row of A, or on a column of B
+    "pack_element": 1.6,  # where packing cannot use vectors
     "column_walk": 0.5,  # a line of an unpacked B, first read down a column
-    "column_rewalk": 0.7,  # and again, for each later strip of A
+    "column_rewalk": 0.9,  # and again, for each later strip of A
     "column_conflict": 1.4,  # and again, when the rows of B crowd into a few cache sets
     "from_l2": 0.3,  # a vector of B, in a block too large for L1
     "reread_a": 1.0,  # a vector of a large A, for each block of B after the first
@@ -47,7 +47,9 @@ def count_work(family: Family, kernel: PoolKernel, product: Product, plan: Plan)
     m, k, n = product.m, max(product.k, 1), product.n
     work = Counter(call=1)
     if kernel.method == Method.GENERIC:
-        return work + Counter(plain_loop=m * n * k, store_ragged=3 * m * n, strip=m)
+        return work + Counter(
+            plain_loop=m * n * k * (3 if family.in_order else 1), store_ragged=3 * m * n, strip=m
+        )
     layers, blocks, strips = (
         ceil_div(k, plan.depth),
         ceil_div(n, plan.width),

@@ -16,7 +16,7 @@ from benchkit.kernels.matmul.pool import (
 
 # Packed B is cut into panels of this many columns. All families of an architecture share the
 # width, so that one program serves whichever family a binary picks at run time.
-PANEL_WIDTH = {"x86_64": 16, "aarch64": 12, "arm": 8, "riscv64": 16, "wasm32": 8}
+PANEL_WIDTH = {"x86_64": 16, "aarch64": 12, "arm": 8, "riscv64": 16, "wasm32": 16}
 
 
 @dataclass(frozen=True)
@@ -234,7 +234,25 @@ _SCALAR = Family(
     in_order=True,
 )
 _FEW_SCALARS = _pool(packed="2x4 4x2", panels="2x4", direct="2x4 1x8", stream="2x4 1x8", dot="4x2")
-_SIMD128 = replace(_SSE2, name="simd128", arch="wasm32", features="+simd128")
+# wasmtime issues all the loads of a loop's turn first, so they need registers beside the sums.
+# Its broadcasts cost more than its loads, which favours a wide tile.
+_SIMD128 = Family(
+    "simd128",
+    "wasm32",
+    "+simd128",
+    (),
+    lanes=4,
+    pool=_pool(
+        packed="2x4 6x1",
+        panels="2x4",
+        direct="2x4 1x6",
+        stream="2x4 1x6",
+        dot="3x2 6x1",
+        pairs="4x2",
+    ),
+    unroll=1,
+)
+_WASM_SCALAR = replace(_SIMD128, name="scalar", features="-simd128", lanes=1, pool=_FEW_SCALARS)
 
 # Best first within an architecture.
 FAMILIES = (
@@ -250,9 +268,7 @@ FAMILIES = (
     _SCALAR,
     replace(_SIMD128, name="relaxed", features="+simd128,+relaxed-simd"),
     _SIMD128,
-    replace(
-        _SCALAR, arch="wasm32", features="-simd128", pool=_FEW_SCALARS, depth=256, in_order=False
-    ),
+    _WASM_SCALAR,
 )
 
 

@@ -56,7 +56,7 @@ class HardwareRun:
                 for k in times.kernels(bench)
                 if k != "generic" or k == pick or self._gate.include_generic
             ]
-            times.measure(bench, wanted, self._rounds, keep=pick)
+            times.measure(bench, wanted, self._rounds, keep=[pick])
             self._add_pool(times, bench, pick, gated[bench.name])
         if self._gate.tolerance is not None:
             self._judge(
@@ -105,17 +105,15 @@ class HardwareRun:
     def _judge(self, times: PoolTimes, picks: dict[BuiltBench, str], tolerance: float) -> None:
         """A lag is measured again after all the rest: a retry at once shares its disturbance."""
 
-        def lagging() -> list[BuiltBench]:
-            timed = (bench for bench, pick in picks.items() if pick in times.best(bench))
-            return [bench for bench in timed if times.lag(bench, picks[bench])[0] > tolerance]
-
+        lags = {b: times.lag(b, pick)[0] for b, pick in picks.items() if pick in times.best(b)}
         for _ in range(_RETRIALS):
-            for bench in lagging():
-                pick = picks[bench]
-                times.measure(bench, [pick, times.lag(bench, pick)[1]], _RETRIAL_ROUNDS, keep=pick)
-                self._add_pool(times, bench, pick, gated=True)
-        for bench in lagging():
-            lag, fastest = times.lag(bench, picks[bench])
+            for bench in [bench for bench, lag in lags.items() if lag > tolerance]:
+                lags[bench] = times.retry(bench, picks[bench], _RETRIAL_ROUNDS)
+                self._add_pool(times, bench, picks[bench], gated=True)
+        for bench, lag in lags.items():
+            if lag <= tolerance:
+                continue
+            fastest = times.lag(bench, picks[bench])[1]
             reason = (
                 f"the pick, {picks[bench]}, lags {fastest} by {lag:.0%}, and {tolerance:.0%} is "
                 "allowed. Calibrate the dispatcher with `hwbench --tune`."
@@ -140,7 +138,7 @@ def calibrate(
     for shape in shapes:
         bench = built[shape.name]
         kernels = [name for name in times.kernels(bench) if name != "generic"]
-        times.measure(bench, kernels, _ROUNDS, keep=kernels[0])
+        times.measure(bench, kernels, _ROUNDS, keep=kernels[:1])
         seconds[Product.dense(shape.m, shape.k, shape.n, DType[shape.dtype.upper()])] = times.best(
             bench
         )

@@ -1,5 +1,6 @@
 """Times the kernels of a pool against each other, in turns."""
 
+import statistics
 from collections.abc import Callable, Collection, Sequence
 
 from benchkit import console
@@ -41,15 +42,33 @@ class PoolTimes:
         fastest = min(times, key=times.__getitem__)
         return 1 - times[fastest] / times[pick], fastest
 
-    def measure(self, bench: BuiltBench, kernels: Collection[str], rounds: int, keep: str) -> None:
-        """`keep` is timed in every round, however slow it is."""
+    def retry(self, bench: BuiltBench, pick: str, rounds: int) -> float:
+        """Time the pick beside its rival again, and return the lag that both views agree on.
+
+        One view is their best times, which a lucky moment can skew. The other is the median of
+        these fresh pairs, which a noisy spell can.
+        """
+        rival = self.lag(bench, pick)[1]
+        self.measure(bench, [pick, rival], rounds, keep=(pick, rival))
+        found = self.samples[bench]
+        if pick not in found or rival not in found:  # it has failed, and is reported as that
+            return 0.0
+        pairs = zip(found[pick][-rounds:], found[rival][-rounds:], strict=True)
+        return min(
+            self.lag(bench, pick)[0], statistics.median(1 - theirs / ours for ours, theirs in pairs)
+        )
+
+    def measure(
+        self, bench: BuiltBench, kernels: Collection[str], rounds: int, keep: Collection[str]
+    ) -> None:
+        """Those in `keep` are timed in every round, however slow they are."""
         console.progress(f"measuring {bench.name} ({len(kernels)} kernels)")
 
         def sample(kernel: str, _: BuiltBench) -> Sample | Problem | None:
             times, taken = self.best(bench), len(self.samples.get(bench, {}).get(kernel, ()))
             if (
                 taken
-                and kernel != keep
+                and kernel not in keep
                 and times[kernel] > _HOPELESS[min(taken, 2)] * min(times.values())
             ):
                 return None

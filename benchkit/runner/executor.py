@@ -55,7 +55,19 @@ def run_part(cpu: Family, team: Pointer, call: Pointer, part: int, parts: int) -
     y = resolve(memory, operand(call, min(2, addresses - 1)))
     if which == Kernel.MATMUL:
         plan, bias = plan_of(cpu, n, team[teams.SLOT]), resolve(memory, operand(call, 3))
-        matmul(cpu, n, plan, x, y, bias, out, teams.scratch_of(team, part), part, parts)
+        matmul(
+            cpu,
+            n,
+            plan,
+            x,
+            y,
+            bias,
+            out,
+            teams.scratch_of(team, part),
+            teams.counter_of(team),
+            part,
+            parts,
+        )
     elif which == Kernel.ELEMENTWISE:
         elementwise(cpu, n[0], at(n, 1), x, at(n, 4), y, at(n, 7), out, part, parts)
     elif which == Kernel.COPY:

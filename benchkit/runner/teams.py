@@ -71,6 +71,12 @@ def scratch_of(team: Pointer, thread: int) -> Pointer:
 
 
 @inlined
+def counter_of(team: Pointer) -> Pointer:
+    """For a kernel to share out its work. It is 0 as a call starts, on a cache line of its own."""
+    return view(at(team, _SIGNAL_WORDS), np.int32)
+
+
+@inlined
 def _inbox(team: Pointer, thread: int) -> Pointer:
     return at(team, (thread + 1) * 2 * _SIGNAL_WORDS)
 
@@ -123,6 +129,7 @@ def report_for_duty(team: Pointer, thread: int) -> None:
 
 @kernel
 def fork(team: Pointer, call: Pointer, parts: int) -> None:
+    counter_of(team)[0] = 0
     for thread in range(1, parts):
         inbox = _inbox(team, thread)
         store_pointer(at(inbox, _CALL), call)

@@ -1,5 +1,7 @@
 import pytest
+import wasmtime
 
+from benchkit.build.aot import build_binary
 from benchkit.kernels.families import families_of
 from benchmarks import inner_loops
 from benchmarks.inner_loops import (
@@ -50,17 +52,22 @@ def test_f16_and_i8_use_their_own_instructions(target, pattern, least):
 
 
 @pytest.mark.parametrize(
-    ("target", "has", "lacks"),
-    [
-        ("wasm-no-simd", ["f32.mul"], "f32x4"),
-        ("wasm-simd128", ["f32x4.mul", "i32x4.dot_i16x8_s"], "relaxed"),
-        ("wasm-relaxed-simd", ["f32x4.relaxed_madd"], "f64x2.relaxed"),
-    ],
+    ("target", "needs"), [("wasm-no-simd", 0), ("wasm-simd128", 1), ("wasm-relaxed-simd", 2)]
 )
-def test_each_webassembly_target_keeps_to_its_own_instructions(target, has, lacks):
-    listing = disassemble(shipped(target).recipe)
-    assert all(each in listing for each in has)
-    assert lacks not in listing
+def test_each_webassembly_target_needs_just_its_own_extensions(target, needs):
+    def is_valid(extensions):
+        config = wasmtime.Config()
+        config.wasm_relaxed_simd, config.wasm_simd = extensions >= 2, extensions >= 1
+        try:
+            wasmtime.Module.validate(wasmtime.Engine(config), binary)
+        except wasmtime.WasmtimeError:
+            return False
+        return True
+
+    recipe = shipped(target).recipe
+    binary = build_binary(recipe).file.path.read_bytes()
+    assert [is_valid(level) for level in range(3)] == [level >= needs for level in range(3)]
+    assert ("i32x4.dot_i16x8_s" in disassemble(recipe)) == (needs > 0)
 
 
 @pytest.mark.parametrize(

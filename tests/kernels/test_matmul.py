@@ -82,7 +82,7 @@ def test_the_avx512_kernels_are_exact_even_where_no_cpu_can_run_their_instructio
 def test_threads_divide_a_product_without_gaps_or_overlaps(key):
     program, rng = rig(key).builder(FencedBuilder, whole_pool=True), np.random.default_rng(6)
     for dtype in ("f4", "f4", "f2", "i1"):
-        for shape in ((67, 40, 101), (1, 300, 777), (500, 70, 3), (3, 9, 4001)):
+        for shape in ((67, 40, 101), (1, 300, 777), (500, 70, 3), (3, 9, 4001), (2, 256, 3001)):
             add_product(program, rng, dtype, *shape)
     finished = program.finish()
     for threads, slot in ((2, 0), (3, 1), (6, 2), (4, 3)):

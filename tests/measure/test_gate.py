@@ -64,3 +64,8 @@ def test_a_kernel_that_goes_wrong_has_no_time_however_fast(run):
     )
     assert [each.name for each in result.failed] == ["matmul_rival"]
     assert all(name.endswith("_pick") for name in result.metrics)
+
+
+def test_a_rival_that_had_one_lucky_sample_does_not_fail_the_pick(run):
+    result, order = run(lambda shape, kernel, nth: 0.5 if kernel == "rival" and nth == 1 else 1.0)
+    assert (result.failed, order.count("8p")) == ((), 8)

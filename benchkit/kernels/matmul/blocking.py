@@ -4,6 +4,7 @@ It is Goto's, turned for row-major C. A block of B stays in L2, and a strip of A
 while the register tile sweeps across that block.
 """
 
+from benchkit.kernels.atomics import atomic_add, atomic_load
 from benchkit.kernels.families import Family
 from benchkit.kernels.lang import (
     Pointer,
@@ -48,24 +49,46 @@ def matmul(
     bias: Pointer,
     c: Pointer,
     scratch: Pointer,
+    claimed: Pointer,
     part: int,
     parts: int,
 ) -> None:
-    """One thread's part of a batch of products. C is dense; `bias` is a row of N, or null."""
+    """One thread's part of a batch of products. C is dense; `bias` is a row of N, or null.
+
+    `claimed` is a counter that the threads share, and that starts at 0.
+    """
     never_inline()
     count, m, n, dtype = product[pool.COUNT], product[pool.M], product[pool.N], product[pool.DTYPE]
     first, last, top, bottom, left, right = 0, count, 0, m, 0, n
-    if parts > 1 and count >= 2 * parts:
+    # With many blocks of B, threads take them as they come free, and a slow core does fewer.
+    on_demand = count == 1 and parts > 1 and n >= 2 * parts * plan[pool.WIDTH]
+    if on_demand:
+        left, right = _claim(claimed, n, plan, parts)
+    elif parts > 1 and count >= 2 * parts:
         first, last = share(count, 1, part, parts)
     elif parts > 1:
         down = _threads_down(m, product[pool.K], n, plan, parts)
         top, bottom = share(m, plan[pool.ROWS], part % down, down)
         left, right = share(n, plan[pool.UNIT], part // down, parts // down)
-    for item in range(first, last if top < bottom else first):
-        x = input_at(a, dtype, item * product[pool.A_BATCH] + top * product[pool.A_ROW])
-        y = input_at(b, dtype, item * product[pool.B_BATCH])
-        z = output_at(c, dtype, (item * m + top) * n)
+    while first < last and top < bottom and left < right:
+        x = input_at(a, dtype, first * product[pool.A_BATCH] + top * product[pool.A_ROW])
+        y = input_at(b, dtype, first * product[pool.B_BATCH])
+        z = output_at(c, dtype, (first * m + top) * n)
         _blocks(cpu, product, plan, bottom - top, left, right, x, y, bias, z, scratch)
+        if on_demand:
+            left, right = _claim(claimed, n, plan, parts)
+        else:
+            first += 1
+
+
+@inlined
+def _claim(claimed: Pointer, n: int, plan: Pointer, parts: int) -> tuple[int, int]:
+    """The next columns: a block, or near the end half of one, so that all finish together."""
+    unit = plan[pool.UNIT]
+    block, remaining = plan[pool.WIDTH] // unit, ceil_div(n, unit) - atomic_load(claimed)
+    units = max(ceil_div(block, 2), min(block, remaining // (2 * parts)))
+    start = atomic_add(claimed, units)
+    return start * unit, min(n, (start + units) * unit)
 
 
 @inlined

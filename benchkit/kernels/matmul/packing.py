@@ -18,7 +18,7 @@ from benchkit.kernels.lang import (
 )
 from benchkit.kernels.matmul.elements import input_at, load_as_float
 from benchkit.kernels.matmul.pool import Arithmetic
-from benchkit.kernels.simd import Vector, lane, splat, store
+from benchkit.kernels.simd import Vector, lane, prefetch, splat, store
 
 _ROWS_AT_ONCE = 8  # of B: few enough streams for any prefetcher
 
@@ -110,6 +110,8 @@ def _pack_b(
     for first in range(0, depth, _ROWS_AT_ONCE):
         for j in range(0, width, cpu.panel):
             for p in range(first, min(first + _ROWS_AT_ONCE, depth)):
+                if arithmetic == Arithmetic.FLOAT:  # these rows are too short for a prefetcher
+                    prefetch(input_at(b, dtype, (p + _ROWS_AT_ONCE) * b_row + j), 0)
                 for v in range(0, cpu.panel, cpu.lanes):
                     vector = _b_words(cpu, dtype, arithmetic, kc, b, b_row, p, j + v)
                     store(block, j * depth + p * cpu.panel + v, vector)
