@@ -65,6 +65,16 @@ def _unpack(site: Path, wheels: list[str]) -> int:
     return 0
 
 
+def _arm_features(cpuinfo: Path = Path("/proc/cpuinfo")) -> dict[str, bool]:
+    """LLVM does not list these on every OS. Where there is no cpuinfo, only Apple's is known."""
+    words = cpuinfo.read_text().split() if cpuinfo.exists() else []
+    names = {"dotprod": "asimddp", "fullfp16": "asimdhp"}
+    found = {
+        ours: True for ours, theirs in names.items() if theirs in words or sys.platform == "darwin"
+    }
+    return {"neon": True, **found}
+
+
 def _this_machine(arch: str, families: list[str]) -> "Machine | None":
     import llvmlite.binding as llvm
 
@@ -76,7 +86,7 @@ def _this_machine(arch: str, families: list[str]) -> "Machine | None":
     except RuntimeError:  # LLVM cannot list them on every OS; the CPU's name then implies them
         features = {}
     if arch == "aarch64":
-        features["neon"] = True
+        features |= _arm_features()
     present = {name for name, is_there in features.items() if is_there}
     flat = ",".join("-+"[is_there] + name for name, is_there in sorted(features.items()))
     for name in families:

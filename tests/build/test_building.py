@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from benchkit.build import aot, jit
+from benchkit.build import aot, jit, on_board
 from benchkit.build.bundle import Bundle
 from benchkit.build.tree import Request, build_tree
 from benchkit.build.wheels import Interpreter
 from benchkit.config.project import Project
 from benchkit.errors import BenchkitError, InputError
+from benchkit.kernels.families import families_of
 from tests.support.nets import net_entry, save_encoder
 from tests.support.running import shipped
 
@@ -92,3 +93,15 @@ def test_jetpack_6_asks_for_wheels_no_newer_than_its_glibc():
     assert jetpack.obstacle() is None
     assert {"--python-version=3.10", "--platform=manylinux_2_28_aarch64"} <= set(flags)
     assert flags[-1] == "--platform=manylinux_2_35_aarch64"
+
+
+@pytest.mark.parametrize(
+    ("listed", "family"), [("fp asimd asimdhp asimddp", "neon82"), ("fp asimd", "neon64")]
+)
+def test_jit_mode_on_arm_takes_its_family_from_cpuinfo(tmp_path, listed, family):
+    (tmp_path / "cpuinfo").write_text(f"Features\t: {listed}\n")
+    present = set(on_board._arm_features(tmp_path / "cpuinfo"))
+    assert (
+        next(name for name, each in families_of("aarch64").items() if each.runs_on(present))
+        == family
+    )
