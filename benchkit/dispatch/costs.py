@@ -16,6 +16,7 @@ PRICES: Mapping[str, float] = {
     "multiply_pairs": 1.7,  # the same in i16 pairs: two instructions, for two steps of K
     "wait": 0.3,  # a slot left empty by a tile with too few sums
     "load": 0.7,  # an operand beyond those that the multiplications hide
+    "address": 0.8,  # WebAssembly has no indexed loads, so a stride known at run time costs
     "convert": 2.0,  # a vector from f16 or i8, in hardware
     "convert_slowly": 8.0,  # f16 without hardware
     "tile": 10.0,  # starting and ending one
@@ -137,6 +138,8 @@ def _count_tiles(
         by_lane = family.by_lane and not tile.direct
         loads = tile.vectors + (tile.rows // family.lanes if by_lane else tile.rows)
         work["load"] += count * steps * max(0, loads - (0 if family.in_order else sums * 2 // 3))
+        if tile.direct and family.arch == "wasm32":
+            work["address"] += count * steps * (tile.rows + 1)
         work["tile"] += count * layers
         is_whole = (rows, columns) == (tile.rows, tile.vectors * per_vector)
         is_whole = is_whole or (tile.direct and not is_dot and columns == tile.vectors * per_vector)
