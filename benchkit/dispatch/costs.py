@@ -48,6 +48,7 @@ def count_work(family: Family, kernel: PoolKernel, product: Product, plan: Plan)
     m, k, n = product.m, max(product.k, 1), product.n
     work = Counter(call=1)
     if kernel.method == Method.GENERIC:
+        work["address"] = 2 * m * n * k if family.arch == "wasm32" else 0
         return work + Counter(
             plain_loop=m * n * k * (3 if family.in_order else 1), store_ragged=3 * m * n, strip=m
         )
