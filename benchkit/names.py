@@ -1,6 +1,7 @@
 """How benches and their metrics are named."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 
@@ -24,5 +25,5 @@ class BenchName:
     def metric(self, reading: str) -> str:
         return f"{self.kind}.{self.name}.{reading}.{self.variant}"
 
-    def matches(self, pattern: re.Pattern[str]) -> bool:
-        return any(pattern.search(each) for each in (str(self), self.metric("evaltime")))
+    def matches(self, pattern: re.Pattern[str], readings: Sequence[str] = ("evaltime",)) -> bool:
+        return any(pattern.search(each) for each in (str(self), *map(self.metric, readings)))

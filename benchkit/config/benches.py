@@ -53,6 +53,24 @@ class Net:
 
 
 @dataclass(frozen=True)
+class Llm:
+    serial_name: BenchName
+    model: Path | Download
+    pp: tuple[int, ...] = (512,)  # lengths of prompt to process
+    tg: tuple[int, ...] = (128,)  # counts of tokens to generate
+    optional: bool = False
+    threads: int = 1
+
+    @property
+    def name(self) -> BenchName:
+        return self.serial_name.on_threads(self.threads)
+
+    @property
+    def readings(self) -> tuple[str, ...]:
+        return (*(f"pp{length}" for length in self.pp), *(f"tg{length}" for length in self.tg))
+
+
+@dataclass(frozen=True)
 class Peak:
     threads: int = 1
 
@@ -72,7 +90,7 @@ class Bandwidth:
         return BenchName("hwbench", self.level, "read").on_threads(self.threads)
 
 
-Bench = Matmul | Net | Peak | Bandwidth
+Bench = Matmul | Net | Llm | Peak | Bandwidth
 
 
 def parse_shape(shape: str) -> Matmul:

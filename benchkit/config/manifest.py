@@ -1,11 +1,11 @@
 """Manifests: which benches a suite holds."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from benchkit.config.benches import Bench, Matmul, Net, parse_shape
+from benchkit.config.benches import Bench, Llm, Matmul, Net, parse_shape
 from benchkit.config.catalog import SHA256, URL, Download, load_catalog, read_dims
 from benchkit.config.project import Project
 from benchkit.config.toml import Table
@@ -16,6 +16,8 @@ from benchkit.runner.protocol import MAX_THREADS
 
 DEFAULT_FILE = "default.toml"
 MAX_BENCHES = 1000
+MAX_TOKENS = 2**20
+MAX_LENGTHS = 8
 
 
 def load_suite(
@@ -32,10 +34,16 @@ def load_suite(
         wanted = re.compile(pattern or "")
     except (re.error, OverflowError, RecursionError) as fault:
         raise InputError(f"--filter {pattern!r} is not a regular expression: {fault}.") from None
-    if chosen := [bench for bench in benches if bench.name.matches(wanted)]:
+    if chosen := [bench for bench in benches if _matches(bench, wanted)]:
         return chosen
     names = ", ".join(str(bench.name) for bench in benches[:20])
     raise InputError(f"--filter {pattern!r} matches no bench in {path}. It has: {names}.")
+
+
+def _matches(bench: Bench, pattern: re.Pattern[str]) -> bool:
+    if isinstance(bench, Llm):
+        return bench.name.matches(pattern, bench.readings)
+    return bench.name.matches(pattern)
 
 
 def _read(project: Project, document: Table, ladder: Sequence[int]) -> list[Bench]:
@@ -43,14 +51,17 @@ def _read(project: Project, document: Table, ladder: Sequence[int]) -> list[Benc
     benches: dict[BenchName, Bench] = {}
     for table in document.tables("bench"):
         if "kind" not in table.values:
-            table.allow(*_MATMUL_KEYS, *_NET_KEYS)  # a misspelt `kind` deserves its suggestion
-        is_net = table.choice("kind", ("matmul", "net")) == "net"
-        found: Sequence[Matmul | Net] = [_net(project, table)] if is_net else _matmuls(table)
+            # A misspelt `kind` deserves its suggestion.
+            table.allow(*_MATMUL_KEYS, *_NET_KEYS, *_LLM_KEYS)
+        kind = table.choice("kind", ("matmul", "net", "llm"))
+        found: Sequence[Matmul | Net | Llm] = (
+            _matmuls(table) if kind == "matmul" else [_MODELS[kind](project, table)]
+        )
         counts = dict.fromkeys([1, *_threads(table), *ladder])
         for bench in (replace(each, threads=count) for each in found for count in counts):
             if bench.name in benches:
                 raise table.error(
-                    "name" if is_net else "shapes",
+                    "shapes" if kind == "matmul" else "name",
                     f"an earlier bench is also called {bench.name}. Remove or rename one; "
                     "all but letters, digits and _ counts as _.",
                 )
@@ -61,18 +72,9 @@ def _read(project: Project, document: Table, ladder: Sequence[int]) -> list[Benc
 
 
 _MATMUL_KEYS = ("kind", "shapes", "threads")
-_NET_KEYS = (
-    "kind",
-    "name",
-    "model",
-    "sha256",
-    "variant",
-    "dims",
-    "inputs",
-    "tolerance",
-    "optional",
-    "threads",
-)
+_MODEL_KEYS = ("kind", "name", "model", "sha256", "variant", "optional", "threads")
+_NET_KEYS = (*_MODEL_KEYS, "dims", "inputs", "tolerance")
+_LLM_KEYS = (*_MODEL_KEYS, "pp", "tg")
 
 
 def _matmuls(table: Table) -> list[Matmul]:
@@ -108,6 +110,33 @@ def _net(project: Project, table: Table) -> Net:
         tolerance=table.between("tolerance", float, 0, 0.1) if has_tolerance else Net.tolerance,
         optional=bool(table.get("optional", bool)),
     )
+
+
+def _llm(project: Project, table: Table) -> Llm:
+    table.allow(*_LLM_KEYS)
+    name = BenchName("llm", table.require("name", str), table.get("variant", str) or "cpu")
+    model, _ = _model(project, table, name)
+    pp, tg = _lengths(table, "pp", Llm.pp), _lengths(table, "tg", Llm.tg)
+    if not (pp or tg):
+        raise table.error("tg", "`pp` is off too, which leaves nothing to time. Give one a length.")
+    return Llm(name, model, pp, tg, optional=bool(table.get("optional", bool)))
+
+
+def _lengths(table: Table, key: str, default: tuple[int, ...]) -> tuple[int, ...]:
+    given = table.values.get(key, list(default))
+    lengths = given if isinstance(given, list) else [given]
+    if len(lengths) > MAX_LENGTHS or not all(
+        type(length) is int and 0 <= length <= MAX_TOKENS for length in lengths
+    ):
+        raise table.error(
+            key,
+            f"give a count of tokens from 0 (none) to {MAX_TOKENS}, or a list of up to "
+            f"{MAX_LENGTHS}, such as [64, 512].",
+        )
+    return tuple(dict.fromkeys(filter(None, lengths)))
+
+
+_MODELS: dict[str, Callable[[Project, Table], Net | Llm]] = {"net": _net, "llm": _llm}
 
 
 def _model(

@@ -24,6 +24,10 @@ def shapes(*texts):
     return f'[[bench]]\nkind = "matmul"\nshapes = {list(texts)}\n'
 
 
+def llm(*lines):
+    return net_entry(MINILM, *lines, name="tiny").replace('"net"', '"llm"')
+
+
 def test_the_default_suite_is_the_gated_shapes_and_minilm(tmp_path):
     assert [each.name.metric("evaltime") for each in load_suite(Project(tmp_path), None, None)] == [
         "matmul.512x512x120.evaltime.f32",
@@ -45,6 +49,15 @@ def test_names_are_made_safe_and_dims_add_to_the_catalogs(load):
 def test_a_model_path_is_relative_to_the_manifest(tmp_path, load):
     (tmp_path / "my model.onnx").touch()
     assert load(net_entry("my model.onnx"))[0].model == tmp_path / "my model.onnx"
+
+
+@pytest.mark.parametrize(
+    ("lines", "readings"),
+    [((), ("pp512", "tg128")), (("pp = 0", "tg = [8, 16, 8]"), ("tg8", "tg16"))],
+)
+def test_a_language_model_has_a_reading_for_each_length(load, lines, readings):
+    (bench,) = load(llm(*lines) + shapes("1,2,3"), rf"^llm\.tiny\.{readings[1]}\.cpu$")
+    assert bench.readings == readings
 
 
 @pytest.mark.parametrize("pattern", ["4x5", r"^matmul\.4x5x6\.f32$", r"x6\.evaltime"])
@@ -87,6 +100,9 @@ def test_a_filter_that_selects_nothing_is_an_error(load, pattern, message):
         (shapes("1,2,3", "1,2,3,f32"), "also called matmul.1x2x3.f32"),
         (net_entry(MINILM, name="a-b") + net_entry(MINILM, name="a.b"), "also called net.a_b.pass"),
         (net_entry("all-minilm-l6"), f"Did you mean '{MINILM}'?"),
+        (llm("pp = []", "tg = 0"), "nothing to time"),
+        (llm("pp = [64, -1]"), "pp: give a count of tokens"),
+        (llm("dims.n = 1"), "dims: unknown key"),
         (net_entry(MINILM, "tolerance = nan"), "out of range"),
         (net_entry(MINILM, "tolerance = 0,001"), "decimal point"),
         (net_entry(MINILM, 'dims = { n = "8" }'), "dims.n: expected a whole number"),
