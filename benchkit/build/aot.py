@@ -3,10 +3,12 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,9 +18,11 @@ from filelock import FileLock
 from benchkit import cache, console
 from benchkit.build import sources
 from benchkit.build.bundle import Runner
+from benchkit.cache import Blob
 from benchkit.config.project import PACKAGE
 from benchkit.config.target import Recipe
 from benchkit.errors import BenchkitError, InputError, SettingError, suggest
+from benchkit.kernels.codes import CORE, UNITS, symbol_of
 from benchkit.kernels.families import families_of
 from benchkit.runner import layout, protocol
 
@@ -39,34 +43,46 @@ _SYSTEMS = {
 }
 
 
-def build_binary(recipe: Recipe) -> Runner:
+def build_binary(recipe: Recipe, units: Iterable[str] = UNITS) -> Runner:
+    """With only those units of kernels."""
     if recipe.platform.zig_triple is None:
         raise InputError(f"aot mode cannot build for {recipe.triple}. Use --mode jit.")
-    key = cache.key_of(sources.digest(sources.AOT), sources.versions(*TOOLS), vars(recipe))
+    linked = [*sorted(units), CORE]
+    key = cache.key_of(sources.digest(sources.AOT), sources.versions(*TOOLS), vars(recipe), linked)
+    if found := cache.recall(key):
+        return Runner(found[0][0], found[1]["seconds"], cached=True)
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
+        pairs = [(family, unit) for unit in linked for family in recipe.kernels]
+        objects = list(pool.map(lambda pair: _object(recipe, *pair), pairs))
+        # Summed, and without the link, whose first run also builds zig's support library.
+        seconds = sum(each.compile_seconds or 0 for each in objects)
+        code = _link(recipe, linked, [each.file for each in objects], Path(scratch))
+    binary = cache.store([code], executable=True)
+    cache.remember(key, [binary], {"seconds": seconds})
+    return Runner(binary, seconds, cached=all(each.cached for each in objects))
+
+
+def _object(recipe: Recipe, family: str, unit: str) -> Runner:
+    machine = _machine(recipe, family)
+    key = cache.key_of(sources.unit_digest(unit), sources.versions(*TOOLS), machine, unit)
     # Under a lock, so that runs started together share one build.
     with FileLock(cache.folder("builds") / f"{key}.lock"):
-        if found := cache.recall(key):
+        if (found := cache.recall(key)) and not found[0][0].discard_if_damaged():
             return Runner(found[0][0], found[1]["seconds"], cached=True)
-        return _build(recipe, key)
+        what = "the runner" if unit == CORE else f"the {unit} kernels"
+        console.progress(f"compiling {what} for {recipe.triple}, {family}")
+        with tempfile.TemporaryDirectory() as scratch:
+            output = Path(scratch) / "unit.o"
+            seconds = compile_family(recipe, family, output, unit)
+            code = cache.store([output.read_bytes()])
+        cache.remember(key, [code], {"seconds": seconds})
+        return Runner(code, seconds)
 
 
-def _build(recipe: Recipe, key: str) -> Runner:
-    console.progress(f"compiling the {', '.join(recipe.kernels)} kernels for {recipe.triple}")
-    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
-        folder = Path(scratch)
-        jobs = [pool.submit(compile_family, recipe, f, folder / f"{f}.o") for f in recipe.kernels]
-        # Summed, and without the link, whose first run also builds zig's support library.
-        seconds = sum(job.result() for job in jobs)
-        binary = cache.store([_link(recipe, folder)], executable=True)
-    cache.remember(key, [binary], {"seconds": seconds})
-    return Runner(binary, seconds)
-
-
-def compile_family(recipe: Recipe, family: str, output: Path) -> float:
-    """Write an object file, or assembly if `output` ends in .s. Returns the seconds it took."""
+def _machine(recipe: Recipe, family: str) -> dict[str, str]:
     platform = recipe.platform
     features = platform.llvm_features, families_of(platform.arch)[family].features
-    machine = {
+    return {
         "arch": platform.arch,
         "family": family,
         "triple": platform.llvm_triple,
@@ -74,30 +90,38 @@ def compile_family(recipe: Recipe, family: str, output: Path) -> float:
         "features": ",".join(filter(None, features)),
         "abi": platform.abi,
     }
-    started = time.perf_counter()
-    command = ["-P", "-m", "benchkit.build.machine_code", json.dumps(machine), str(output)]
+
+
+def compile_family(recipe: Recipe, family: str, output: Path, unit: str = CORE) -> float:
+    """Write an object file, or assembly if `output` ends in .s. Returns the seconds it took."""
+    started, machine = time.perf_counter(), json.dumps(_machine(recipe, family))
+    command = ["-P", "-m", "benchkit.build.machine_code", machine, unit, str(output)]
     _run(f"compiling the {family} kernels", [sys.executable, *command], output.parent, recipe)
     return time.perf_counter() - started
 
 
-def _target_header(recipe: Recipe) -> str:
+def _target_header(recipe: Recipe, units: Sequence[str]) -> str:
     platform, entries = recipe.platform, []
     for family in recipe.kernels:
         needs = dict.fromkeys((*recipe.requires, *families_of(platform.arch)[family].needs))
         rows = ['{{"{}", {}, {}}}, '.format(name, *platform.features[name]) for name in needs]
         entries.append(f"FAMILY({family}, {''.join(rows)}{{0}})")
+    absent = [symbol_of(u, family) for u in UNITS if u not in units for family in recipe.kernels]
     return (
         f'#define PREFIX "{protocol.PREFIX}"\n'
         f"#define UNSUPPORTED_CPU {protocol.End.UNSUPPORTED_CPU.value}\n"
         f"#define HUGE_PAGE {layout.HUGE_PAGE}\n#define HUGE_FROM {layout.HUGE_FROM}\n"
         f"#define FAMILIES {' '.join(entries)}\n"
+        f"#define ABSENT_UNITS {' '.join(f'ABSENT({symbol})' for symbol in absent)}\n"
     )
 
 
-def _link(recipe: Recipe, folder: Path) -> bytes:
+def _link(recipe: Recipe, units: Sequence[str], objects: Sequence[Blob], folder: Path) -> bytes:
     platform = recipe.platform
     system, *flags = _SYSTEMS[platform.system]
-    (folder / "target.h").write_text(_target_header(recipe))
+    (folder / "target.h").write_text(_target_header(recipe, units))
+    for index, each in enumerate(objects):  # zig tells a file's kind by its suffix
+        shutil.copyfile(each.path, folder / f"{index}.o")
     # The program itself: `python -m ziglang` would only add a process in front of it.
     spec = find_spec("ziglang")
     if spec is None or spec.origin is None:
@@ -106,7 +130,7 @@ def _link(recipe: Recipe, folder: Path) -> bytes:
     command += [f"-mcpu={platform.zig_cpu}", "-O2", "-s", "-Wall", "-Werror", "-I.", *flags]
     command += ["-fno-sanitize=undefined", "-fno-stack-protector", "-fomit-frame-pointer"]
     command += [str(_SHIM / name) for name in ("start.c", "cpu.c", system)]
-    command += [*(f"{family}.o" for family in recipe.kernels), "-o", "runner"]
+    command += [*(f"{index}.o" for index in range(len(objects))), "-o", "runner"]
     _run("linking the runner", command, folder, recipe)
     return (folder / "runner").read_bytes()
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from benchkit.cache import Blob
 from benchkit.errors import BenchkitError
@@ -33,6 +34,8 @@ class BuiltBench:
     moved_bytes: int = 0
     # For a lone product, by family: the dispatcher's pick, then what the other slots run.
     kernels: Mapping[str, Sequence[str]] = field(default_factory=dict, hash=False)
+    units: Sequence[str] = field(default_factory=list, hash=False)  # of kernels, that it calls
+    facts: Mapping[str, Any] = field(default_factory=dict, hash=False)  # from its lowering
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,8 @@ class Bundle:
                         bench["threads"],
                         bench["moved_bytes"],
                         bench["kernels"],
+                        bench.get("units", []),
+                        bench.get("facts", {}),
                     )
                     for bench in index["benches"]
                 ),

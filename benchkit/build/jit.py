@@ -2,20 +2,23 @@
 
 import io
 import zipfile
+from collections.abc import Iterable
 
 from benchkit import cache
 from benchkit.build import sources
 from benchkit.build.bundle import Runner
+from benchkit.kernels.codes import CORE, UNITS
 
 TOOLS = ("numba", "llvmlite")
-_MAIN = b"import sys\nfrom benchkit.build.on_board import main\nsys.exit(main())\n"
+_MAIN = "import sys\nfrom benchkit.build.on_board import main\nsys.exit(main({!r}))\n"
 
 
-def pack_source() -> Runner:
+def pack_source(units: Iterable[str] = UNITS) -> Runner:
+    digests = {unit: sources.unit_digest(unit) for unit in (*sorted(units), CORE)}
     members = {f"benchkit/{name}": text for name, text in sources.files(sources.JIT).items()}
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
-        for name, text in {"__main__.py": _MAIN, **members}.items():
+        for name, text in {"__main__.py": _MAIN.format(digests).encode(), **members}.items():
             if name.endswith(".py"):
                 # A bare ZipInfo has a fixed date, so the same source gives the same bytes.
                 archive.writestr(zipfile.ZipInfo(name), text)

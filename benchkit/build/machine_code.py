@@ -1,19 +1,25 @@
-"""Compiles the runner for one CPU. Both modes use this: on the host for aot, the board for jit.
+"""Compiles a unit of the runner for one CPU: on the host for aot mode, on the board for jit.
 
-Run it as `python -m benchkit.build.machine_code MACHINE_JSON OUTPUT`.
+Run it as `python -m benchkit.build.machine_code MACHINE_JSON UNIT OUTPUT`.
 """
 
+import gc
+import importlib
 import json
+import os
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import llvmlite.binding as llvm
 
+from benchkit.kernels.codes import CORE, symbol_of
 from benchkit.kernels.families import Family, families_of
 
-# What the shim or the compiler's own support library provides.
-_PROVIDED = ("bk_", "llvm.")
+# What the shim, another unit or the compiler's own support library provides.
+_PROVIDED = ("bk_", "benchkit_", "llvm.")
 
 
 @dataclass(frozen=True)
@@ -30,10 +36,6 @@ class Machine:
     def kernels(self) -> Family:
         return families_of(self.arch)[self.family]
 
-    @property
-    def symbol(self) -> str:
-        return f"benchkit_run_{self.family}"
-
     def create(self) -> llvm.TargetMachine:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
@@ -48,13 +50,29 @@ class Machine:
         )
 
 
-def compile_runner(machine: Machine, *, assembly: bool = False) -> bytes:
+def _unit_entry(unit: str, cpu: Family) -> Callable[..., int]:
+    run = importlib.import_module(f"benchkit.runner.units.{unit}").run
+
+    def enter(team: Any, call: Any, part: int, parts: int) -> int:
+        run(cpu, team, call, part, parts)
+        return 0
+
+    return enter
+
+
+def compile_runner(machine: Machine, unit: str = CORE, *, assembly: bool = False) -> bytes:
+    gc.disable()  # the process is about to end, and collecting would take a tenth of its time
     # Imported here because running cached code in jit mode needs only llvmlite.
     from benchkit.build import numba_ir
-    from benchkit.runner.main import entry_point
 
+    if unit == CORE:
+        from benchkit.runner.main import entry_point
+
+        entry, parameters = entry_point(machine.kernels), numba_ir.CORE_PARAMETERS
+    else:
+        entry, parameters = _unit_entry(unit, machine.kernels), numba_ir.UNIT_PARAMETERS
     target = machine.create()
-    module = numba_ir.extract(entry_point(machine.kernels), machine.symbol, target)
+    module = numba_ir.extract(entry, parameters, symbol_of(unit, machine.family), target)
     if machine.arch in ("x86_64", "aarch64"):
         # Tiles are written in a good order, and LLVM's own makes a full one spill.
         llvm.set_option("benchkit", "-enable-misched=false")
@@ -89,6 +107,6 @@ def _optimise(module: llvm.ModuleRef, target: llvm.TargetMachine) -> None:
 
 
 if __name__ == "__main__":
-    output = Path(sys.argv[2])
-    code = compile_runner(Machine(**json.loads(sys.argv[1])), assembly=output.suffix == ".s")
-    output.write_bytes(code)
+    chosen, output = Machine(**json.loads(sys.argv[1])), Path(sys.argv[3])
+    output.write_bytes(compile_runner(chosen, sys.argv[2], assembly=output.suffix == ".s"))
+    os._exit(0)  # taking numba's heap apart would be another second

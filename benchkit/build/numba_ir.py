@@ -15,12 +15,12 @@ from benchkit.runner.protocol import End
 
 # numba's own C wrapper calls into Python when a function raises; this one returns a code.
 _WRAPPER = """
-declare i32 @"{native}"(ptr, ptr, i64, ptr)
+declare i32 @"{native}"(ptr, ptr, {parameters})
 
-define i64 @{symbol}(i64 %count, ptr %arguments) {{
+define i64 @{symbol}({parameters}) {{
   %result = alloca i64
   %exception = alloca ptr
-  %status = call i32 @"{native}"(ptr %result, ptr %exception, i64 %count, ptr %arguments)
+  %status = call i32 @"{native}"(ptr %result, ptr %exception, {parameters})
   %returned = icmp eq i32 %status, 0
   %value = load i64, ptr %result
   %end = select i1 %returned, i64 %value, i64 {raised}
@@ -28,17 +28,28 @@ define i64 @{symbol}(i64 %count, ptr %arguments) {{
 }}
 """
 
+_WORDS = types.CPointer(types.int64)
+CORE_PARAMETERS: tuple[Any, ...] = types.int64, types.CPointer(types.CPointer(types.uint8))
+UNIT_PARAMETERS = _WORDS, _WORDS, types.int64, types.int64
 
-def extract(main: Callable[..., int], symbol: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
-    """One module for `machine`, with `main` as the C function `int64 symbol(int64, char **)`."""
+
+def extract(
+    main: Callable[..., int], parameters: tuple[Any, ...], symbol: str, machine: llvm.TargetMachine
+) -> llvm.ModuleRef:
+    """One module for `machine`, with `main` as the C function `int64 symbol(parameters)`."""
     _stop_numba_at_ir()
-    signature = types.int64(types.int64, types.CPointer(types.CPointer(types.uint8)))
+    signature = types.int64(*parameters)
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
     (compiled,) = njit(signature, error_model="numpy", **options)(main).overloads.values()
 
     layout = str(machine.target_data)
     wrapper = _WRAPPER.format(
-        native=compiled.fndesc.mangled_name, symbol=symbol, raised=End.KERNEL_RAISED.value
+        native=compiled.fndesc.mangled_name,
+        symbol=symbol,
+        parameters=", ".join(
+            f"{'i64' if kind == types.int64 else 'ptr'} %p{i}" for i, kind in enumerate(parameters)
+        ),
+        raised=End.KERNEL_RAISED.value,
     )
     header = f'target datalayout = "{layout}"\ntarget triple = "{machine.triple}"\n'
     linked = llvm.parse_assembly(header + wrapper)

@@ -17,18 +17,24 @@ import shutil
 import sys
 import tempfile
 import time
+import traceback
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from benchkit.kernels.codes import CORE, UNITS, symbol_of
 from benchkit.kernels.families import families_of
 from benchkit.runner.protocol import PREFIX, End
 
 if TYPE_CHECKING:
     from benchkit.build.machine_code import Machine
 
+_COMPILERS = 2  # at once; each takes up to 1 GB
 
-def main() -> int:
+
+def main(units: Mapping[str, str]) -> int:
+    """`units` gives the digest of the source of each unit that this runner has."""
     site, action, *arguments = sys.argv[1:]
     if action == "unpack":
         return _unpack(Path(site), arguments)
@@ -39,7 +45,7 @@ def main() -> int:
 
         return wasm_host.main(*arguments)
     if action == "compile":
-        return _compile(Path(arguments[0]), arguments[1], arguments[2:])
+        return _compile(Path(arguments[0]), arguments[1], arguments[2:], units)
     return _run(Path(arguments[0]), arguments[1], arguments[2:])
 
 
@@ -96,37 +102,75 @@ def _this_machine(arch: str, families: list[str]) -> "Machine | None":
     return None
 
 
-def _compile(folder: Path, arch: str, families: list[str]) -> int:
+def _compile(folder: Path, arch: str, families: list[str], units: Mapping[str, str]) -> int:
     from importlib import metadata
-
-    from benchkit.build.machine_code import compile_runner
 
     machine = _this_machine(arch, families)
     if machine is None:
         _say("cpu_lacks", " and ".join(families_of(arch)[families[-1]].needs))
         return End.UNSUPPORTED_CPU
     versions = {name: metadata.version(name) for name in ("numba", "llvmlite")}
-    # This program's file is named by its hash, so the name stands for the source.
-    key = _digest(repr((Path(sys.argv[0]).name, machine, versions)).encode())
-    code, notes = folder / f"{key}.o", folder / f"{key}.json"
-    try:
-        facts = json.loads(notes.read_text())
-        cached = facts["sha256"] == _digest(code.read_bytes())
-    except (OSError, ValueError):
-        cached = False
-    if not cached:
-        started = time.perf_counter_ns()
-        compiled = compile_runner(machine)
-        facts = {"ns": time.perf_counter_ns() - started, "sha256": _digest(compiled)}
-        _write(code, compiled)
-        _write(notes, json.dumps(facts).encode())
-    _say("code", code)
-    _say("code_bytes", code.stat().st_size)
-    _say("compile_ns", facts["ns"])
-    _say("cached", int(cached))
+    objects = {
+        unit: folder / f"{_digest(repr((unit, source, machine, versions)).encode())}.o"
+        for unit, source in units.items()
+    }
+    missing = {unit: path for unit, path in objects.items() if _compile_time(path) is None}
+    _compile_units(machine, missing)
+    names = json.dumps({unit: path.name for unit, path in objects.items()}).encode()
+    _write(listing := folder / f"{_digest(names)}.units", names)
+    _say("code", listing)
+    _say("code_bytes", sum(path.stat().st_size for path in objects.values()))
+    _say("compile_ns", sum(_compile_time(path) or 0 for path in objects.values()))
+    _say("cached", int(not missing))
     _say("kernels", machine.family)
     _say("python", platform.python_version())
     return End.OK
+
+
+def _compile_time(code: Path) -> int | None:
+    """In ns. None unless the file is there and whole."""
+    try:
+        facts = json.loads(code.with_suffix(".json").read_text())
+        return int(facts["ns"]) if facts["sha256"] == _digest(code.read_bytes()) else None
+    except (OSError, ValueError):
+        return None
+
+
+def _compile_unit(machine: "Machine", unit: str, code: Path) -> None:
+    from benchkit.build.machine_code import compile_runner
+
+    started = time.perf_counter_ns()
+    compiled = compile_runner(machine, unit)
+    facts = {"ns": time.perf_counter_ns() - started, "sha256": _digest(compiled)}
+    _write(code, compiled)
+    _write(code.with_suffix(".json"), json.dumps(facts).encode())
+
+
+def _compile_units(machine: "Machine", objects: Mapping[str, Path]) -> None:
+    """By plain forks, which end by themselves if this process is killed; a pool's would not."""
+    running = 0
+    for unit, code in objects.items():
+        if sys.platform != "linux":
+            _compile_unit(machine, unit, code)
+            continue
+        if running == min(_COMPILERS, os.cpu_count() or 1):
+            running -= _reap()
+        if os.fork() == 0:
+            try:
+                _compile_unit(machine, unit, code)
+            except BaseException:
+                traceback.print_exc()
+                os._exit(1)
+            os._exit(0)
+        running += 1
+    while running:
+        running -= _reap()
+
+
+def _reap() -> int:
+    if status := os.waitstatus_to_exitcode(os.wait()[1]):
+        sys.exit(f"the compiler ended with status {status}.")
+    return 1
 
 
 def _digest(content: bytes) -> str:
@@ -140,19 +184,22 @@ def _write(path: Path, content: bytes) -> None:
     partial.replace(path)
 
 
-def _run(code: Path, family: str, arguments: list[str]) -> int:
+def _run(listing: Path, family: str, arguments: list[str]) -> int:
     import llvmlite.binding as llvm
 
-    from benchkit.runner.python_shim import SYMBOLS, start
+    from benchkit.runner.python_shim import ABSENT, SYMBOLS, start
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    for name, function in SYMBOLS.items():
+    objects = json.loads(listing.read_bytes())
+    absent = {symbol_of(unit, family): ABSENT for unit in UNITS if unit not in objects}
+    for name, function in {**SYMBOLS, **absent}.items():
         llvm.add_symbol(name, ctypes.cast(function, ctypes.c_void_p).value)
     target = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target)
-    engine.add_object_file(llvm.ObjectFileRef.from_data(code.read_bytes()))
+    for name in objects.values():
+        engine.add_object_file(llvm.ObjectFileRef.from_data(listing.with_name(name).read_bytes()))
     engine.finalize_object()
     _say("kernels", family)
     # Straight out: the pool's threads are still inside code that Python's exit would unload.
-    os._exit(start(engine.get_function_address(f"benchkit_run_{family}"), arguments))
+    os._exit(start(engine.get_function_address(symbol_of(CORE, family)), arguments))

@@ -65,6 +65,8 @@ def _lower(bench: Bench, platform: Platform, tuning: Tuning, key: str) -> cache.
         "flops": program.flops,
         "moved_bytes": program.moved_bytes,
         "kernels": program.kernels if isinstance(bench, Matmul) else {},
+        "units": program.units,
+        "facts": program.facts,
     }
     return cache.remember(key, [cache.store([program.code]), cache.store(program.weights)], notes)
 

@@ -3,10 +3,12 @@
 import functools
 import hashlib
 import os
+import re
 from importlib import metadata
 from pathlib import Path
 
 from benchkit.config.project import PACKAGE
+from benchkit.kernels.codes import CORE
 
 _COMPILER = ("build/__init__.py", "build/machine_code.py", "build/numba_ir.py")
 _RUNNER = ("__init__.py", "kernels", "runner", *_COMPILER)
@@ -15,11 +17,10 @@ JIT = (*_RUNNER, "build/on_board.py")
 LOWERING = (
     "models",
     "dispatch",
-    "kernels/matmul/pool.py",
-    "kernels/codes.py",
-    "kernels/families.py",
+    "kernels",
     "runner/layout.py",
 )
+_IMPORT = re.compile(r"^ *from benchkit\.(\S+) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
 def files(parts: tuple[str, ...]) -> dict[str, bytes]:
@@ -34,6 +35,22 @@ def files(parts: tuple[str, ...]) -> dict[str, bytes]:
 @functools.cache
 def digest(parts: tuple[str, ...]) -> str:
     return hashlib.sha256(repr(files(parts)).encode()).hexdigest()
+
+
+@functools.cache
+def unit_digest(unit: str) -> str:
+    """Of the modules that it imports, so that a change to one kernel compiles only its unit."""
+    root = "runner/main.py" if unit == CORE else f"runner/units/{unit}.py"
+    return digest((*_COMPILER, *sorted(_imported(root, set()))))
+
+
+def _imported(name: str, found: set[str]) -> set[str]:
+    if name not in found and (PACKAGE / name).is_file():
+        found.add(name)
+        for module, names in _IMPORT.findall((PACKAGE / name).read_text()):
+            for member in ("", ".__init__", *(f".{each}" for each in re.findall(r"\w+", names))):
+                _imported((module + member).replace(".", "/") + ".py", found)
+    return found
 
 
 def versions(*packages: str) -> dict[str, str]:

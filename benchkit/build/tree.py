@@ -62,12 +62,12 @@ def build_benches(wanted: Sequence[Bench], request: Request) -> Bundle:
                 skipped.append(Problem(str(bench.name), str(fault)))
             else:
                 failed.append(Problem(str(bench.name), str(fault)))
-    is_aot = recipe.mode == "aot"
+    is_aot, units = recipe.mode == "aot", {unit for each in benches for unit in each.units}
     tools = sources.versions(*(aot.TOOLS if is_aot else jit.TOOLS), *programs.TOOLS)
     return Bundle(
         triple=recipe.triple,
         mode=recipe.mode,
-        runner=aot.build_binary(recipe) if is_aot else jit.pack_source(),
+        runner=aot.build_binary(recipe, units) if is_aot else jit.pack_source(units),
         benches=tuple(benches),
         skipped=tuple(skipped),
         failed=tuple(failed),

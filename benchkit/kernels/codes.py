@@ -15,6 +15,26 @@ class Kernel(IntEnum):
     READ = 9
 
 
+# What is compiled together. Each unit is a module of `runner.units`.
+UNITS = {
+    "matmul": (Kernel.MATMUL,),
+    "probes": (Kernel.PEAK, Kernel.READ),
+    "tensor": (
+        Kernel.ELEMENTWISE,
+        Kernel.COPY,
+        Kernel.GATHER,
+        Kernel.SOFTMAX,
+        Kernel.ROW_SUM,
+        Kernel.INT_TO_FLOAT,
+    ),
+}
+CORE = "run"  # the rest of the runner
+
+
+def symbol_of(unit: str, family: str) -> str:
+    return f"benchkit_{unit}_{family}"
+
+
 class Function(IntEnum):
     """What the elementwise kernel applies. From SQRT on, the second operand is unused."""
 

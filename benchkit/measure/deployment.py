@@ -46,7 +46,7 @@ def deploy(access: Access, board: Board, probe: Probe, bundle: Bundle) -> Deploy
         # From the packed source, so that it is this very benchkit whatever else is installed.
         launcher = (
             sys.executable,
-            board.locate(jit.pack_source().file),
+            board.locate(jit.pack_source(()).file),
             "-",
             "wasm",
             board.path("wasm"),

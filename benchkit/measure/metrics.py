@@ -54,11 +54,13 @@ def bench_metrics(bench: BuiltBench, samples: Sequence[Sample]) -> dict[str, Met
 
 
 def suite_metrics(deployment: Deployment, seconds: float) -> dict[str, Metric]:
+    # A runner holds only the kernels that its suite calls, so another mix is another series.
+    units = "+".join(sorted({unit for bench in deployment.bundle.benches for unit in bench.units}))
     metrics = {
-        BINARY_SIZE: _median([deployment.code_bytes], "B"),
+        BINARY_SIZE: _median([deployment.code_bytes], "B", units or None),
         SUITE_TIME: _median([seconds], "s"),
     }
     if deployment.compile_seconds is not None:
-        cached = deployment.compile_cached
-        metrics[COMPILE_TIME] = _median([deployment.compile_seconds], "s", cached=cached)
+        took, cached = [deployment.compile_seconds], deployment.compile_cached
+        metrics[COMPILE_TIME] = _median(took, "s", units or None, cached=cached)
     return metrics

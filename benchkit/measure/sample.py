@@ -1,7 +1,7 @@
 """One sample: a fresh runner process on the board, and what it reported."""
 
 import statistics
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from benchkit import console
 from benchkit.build.bundle import BuiltBench
@@ -37,6 +37,7 @@ class Sample:
     core: int | None
     threads: int = 1
     spins: bool = True
+    said: Transcript = field(default_factory=lambda: Transcript(()), repr=False)
 
     @property
     def seconds(self) -> float:
@@ -94,4 +95,5 @@ def _attempt(
         core=known("core"),
         threads=threads,
         spins=bool(known("spins")),
+        said=said,
     )

@@ -3,14 +3,14 @@
 import math
 import struct
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from benchkit.dispatch.dispatcher import Tuning
 from benchkit.errors import BenchkitError
-from benchkit.kernels.codes import Kernel
+from benchkit.kernels.codes import UNITS, Kernel
 from benchkit.kernels.families import PANEL_WIDTH
 from benchkit.models import arena
 from benchkit.models.tensor import DTYPES, F32, Array, Buffer, Shape, Tensor, dense_strides
@@ -33,6 +33,8 @@ class Program:
     flops: int
     moved_bytes: int
     kernels: Mapping[str, Sequence[str]]  # by family: the last product's, in the order of slots
+    units: list[str] = field(default_factory=list)
+    facts: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ class ProgramBuilder:
         self.tuning, self.whole_pool = tuning or {}, whole_pool
         self.flops = self.moved_bytes = 0
         self.kernels: dict[str, list[str]] = {}
+        self.facts: dict[str, Any] = {}  # for the bundle, as JSON
         self._setup_calls = 0
         self._bits = bits
         self._calls: list[_Call] = []
@@ -122,12 +125,15 @@ class ProgramBuilder:
 
         header = [layout.MAGIC, layout.VERSION, self.panel, weight_bytes, *sizes.values()]
         header += [len(self._inputs), len(self._outputs), len(self._calls), self._setup_calls]
+        used = {call.kernel for call in self._calls}
         return Program(
             b"".join(self._encode(header, offsets)),
             weights,
             self.flops,
             self.moved_bytes,
             self.kernels,
+            [unit for unit, kernels in UNITS.items() if used.intersection(kernels)],
+            self.facts,
         )
 
     def _check_size(self, size: int) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchkit.kernels.lang import Pointer, at, inlined, null, view
+from benchkit.kernels.lang import Pointer, at, inlined, kernel, null, view
 from benchkit.runner import layout
 
 
@@ -30,6 +30,19 @@ def operand(call: Pointer, index: int) -> Pointer:
     return at(call, layout.CALL_WORDS + index * layout.ADDRESS_WORDS)
 
 
+@kernel
+def resolved(memory: Pointer, call: Pointer, index: int) -> Pointer:
+    """Where an operand is. Null if it is absent, or past the call's last."""
+    if index >= call[layout.C_ADDRESSES]:
+        return null(np.float32)
+    return resolve(memory, operand(call, index))
+
+
+@inlined
+def integers(call: Pointer) -> Pointer:
+    return operand(call, call[layout.C_ADDRESSES])
+
+
 @inlined
 def next_call(call: Pointer) -> Pointer:
-    return at(operand(call, call[layout.C_ADDRESSES]), call[layout.C_INTEGERS])
+    return at(integers(call), call[layout.C_INTEGERS])

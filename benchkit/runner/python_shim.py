@@ -19,6 +19,7 @@ _INT, _ADDRESS, _TEXT = ctypes.c_int64, ctypes.c_void_p, ctypes.c_char_p
 
 # The C functions by name. Holding them here also keeps them alive.
 SYMBOLS: dict[str, Any] = {}
+ABSENT = ctypes.CFUNCTYPE(_INT)(lambda: 1)  # for a unit of kernels that no program calls
 _allocations: list[mmap.mmap] = []
 _sleepers = threading.Condition()
 _entries: list[Callable[[int, Any], int]] = []

@@ -20,7 +20,7 @@ JIT = Request(shipped("local").recipe)
 
 def test_one_static_binary_serves_both_riscv_boards():
     beagle, orange = (
-        aot.build_binary(shipped(n).recipe) for n in ("beaglev-ahead", "orangepi-rv2")
+        aot.build_binary(shipped(n).recipe, ["matmul"]) for n in ("beaglev-ahead", "orangepi-rv2")
     )
     assert (orange.file, orange.cached) == (beagle.file, True)
     binary = orange.file.path.read_bytes()
@@ -34,13 +34,13 @@ def test_one_static_binary_serves_both_riscv_boards():
 
 
 def test_the_mac_runner_links_as_arm64_mach_o():
-    binary = aot.build_binary(shipped("apple-m1-max").recipe).file.path.read_bytes()
+    binary = aot.build_binary(shipped("apple-m1-max").recipe, ["probes"]).file.path.read_bytes()
     assert struct.unpack_from("<II", binary) == (0xFEEDFACF, 0x0100000C)
 
 
 def test_a_cpu_that_llvm_does_not_know_is_refused():
     with pytest.raises(InputError, match=r"has no 'cortex-a555'.*Did you mean 'cortex-a55'"):
-        aot.build_binary(replace(shipped("cortex-a55").recipe, cpu="cortex-a555"))
+        aot.build_binary(replace(shipped("cortex-a55").recipe, cpu="cortex-a555"), [])
 
 
 def test_the_same_source_packs_to_the_same_bytes():

@@ -65,7 +65,7 @@ def test_each_webassembly_target_needs_just_its_own_extensions(target, needs):
         return True
 
     recipe = shipped(target).recipe
-    binary = build_binary(recipe).file.path.read_bytes()
+    binary = build_binary(recipe, ["matmul"]).file.path.read_bytes()
     assert [is_valid(level) for level in range(3)] == [level >= needs for level in range(3)]
     assert ("i32x4.dot_i16x8_s" in disassemble(recipe)) == (needs > 0)
 

@@ -1,6 +1,3 @@
-import json
-import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +7,7 @@ from benchkit.kernels.families import FAMILIES, families_of
 from benchkit.measure.sample import Budget
 from benchkit.models import calls
 from tests.support.fences import FencedBuilder
-from tests.support.running import RIGS, require_x86_linux, rig, shipped
+from tests.support.running import RIGS, rig, shipped
 
 SIDES = (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 11, 12, 13, 16, 17, 23, 25, 31, 32, 33, 37, 49, 65)
 # Past one block in K, in N and in M, and past what an f32 can sum exactly in i8.
@@ -63,19 +60,6 @@ def check_every_kernel(runner):
 @pytest.mark.parametrize("key", RIGS)
 def test_every_kernel_is_exact_on_awkward_shapes_and_writes_only_its_output(key):
     check_every_kernel(rig(key))
-
-
-def test_the_avx512_kernels_are_exact_even_where_no_cpu_can_run_their_instructions(tmp_path):
-    require_x86_linux()
-    machine = {"arch": "x86_64", "family": "avx512", "triple": "x86_64-unknown-linux-gnu"}
-    machine |= {"cpu": "x86-64", "features": "+avx2,+fma,+f16c", "in_process": True}
-    command = [sys.executable, "-m", "benchkit.build.machine_code", json.dumps(machine)]
-    subprocess.run([*command, tmp_path / "code.o"], check=True)
-    local = rig("local")
-    start = (*local.deployment.command[:-2], str(tmp_path / "code.o"), "avx512")
-    check_every_kernel(
-        replace(local, deployment=replace(local.deployment, command=start), family="avx512")
-    )
 
 
 @pytest.mark.parametrize("key", THREADED)

@@ -111,7 +111,9 @@ def test_the_runner_ends_itself_at_its_deadline(key):
     files = cache.store([program.code]).path, cache.store(program.weights).path
     endless = ["-1", "1", "0", str(10**12), "1000", "1", "1"]
     assert (
-        subprocess.run([*rig(key).deployment.command, *files, *endless], timeout=60).returncode
+        subprocess.run(
+            [*rig(key).deployment(program.units).command, *files, *endless], timeout=60
+        ).returncode
         == -14
     )
 

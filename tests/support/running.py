@@ -1,19 +1,24 @@
 """Runs hand-made programs on the real runner, which checks their outputs itself."""
 
 import functools
+import json
 import platform
-from dataclasses import dataclass, replace
+import subprocess
+import sys
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from benchkit import cache
 from benchkit.boards.access import Access
 from benchkit.boards.probe import Probe
-from benchkit.build import aot, jit
+from benchkit.build import aot, jit, sources
 from benchkit.build.bundle import BuiltBench, Bundle
 from benchkit.config.project import Project
 from benchkit.config.target import Target, load_target
+from benchkit.kernels.codes import CORE
 from benchkit.measure.deployment import Deployment, deploy
 from benchkit.measure.sample import EMULATED, Sample, take_sample
 from benchkit.models.program import ProgramBuilder
@@ -25,7 +30,8 @@ ONCE = replace(EMULATED, measure_seconds=0)
 # Each way of running kernels: the target, what differs from its file, and the family it picks.
 RIGS = {
     "local": ("local", {}, None),
-    "avx2": ("x86-64", {}, "avx2"),
+    "avx512": ("x86-64", {}, "avx512"),
+    "avx2": ("x86-64", {"kernels": ("avx2",)}, "avx2"),
     "sse2": ("x86-64", {"kernels": ("sse2",), "emulator": "qemu-x86_64 -cpu Nehalem"}, "sse2"),
     "cortex-a55": ("cortex-a55", {}, "neon82"),
     "cortex-a53": ("cortex-a53", {}, "neon64"),
@@ -56,8 +62,18 @@ def shipped(name):
 @dataclass
 class Rig:
     target: Target
-    deployment: Deployment
     family: str | None = None
+    _deployed: dict[frozenset[str], Deployment] = field(default_factory=dict)
+
+    def deployment(self, units):
+        """A runner with those units of kernels. Others are not compiled until a test needs them."""
+        if (key := frozenset(units)) not in self._deployed:
+            recipe, access = self.target.recipe, Access(self.target, bool(self.target.emulator))
+            is_aot = recipe.mode == "aot"
+            runner = aot.build_binary(recipe, key) if is_aot else jit.pack_source(key)
+            bundle = Bundle(recipe.triple, recipe.mode, runner, (), (), (), {})
+            self._deployed[key] = deploy(access, access.open(), Probe({}, (-1,), 1), bundle)
+        return self._deployed[key]
 
     def builder(self, kind=ProgramBuilder, **options):
         return kind(self.target.recipe.platform.arch, self.target.recipe.platform.bits, **options)
@@ -67,15 +83,32 @@ class Rig:
             program = program.finish()
         blobs = cache.store([program.code]), cache.store(program.weights)
         bench = BuiltBench(BenchName("test", "program", "pass"), "", program.flops, *blobs, threads)
-        return take_sample(
-            replace(self.deployment, probe=Probe({}, cores, len(cores))), bench, budget, slot
-        )
+        deployment = replace(self.deployment(program.units), probe=Probe({}, cores, len(cores)))
+        return take_sample(deployment, bench, budget, slot)
 
     def check(self, program, **how):
         outcome = self.run(program, **how)
         assert isinstance(outcome, Sample), outcome.reason
         assert self.family in (None, outcome.kernels)
         return outcome
+
+
+class NarrowedAvx512(Rig):
+    """The avx512 family's kernels, compiled to AVX2 instructions, which more CPUs can run."""
+
+    def deployment(self, units):
+        machine = {"arch": "x86_64", "family": "avx512", "triple": "x86_64-unknown-linux-gnu"}
+        machine |= {"cpu": "x86-64", "features": "+avx2,+fma,+f16c", "in_process": True}
+        command = [sys.executable, "-m", "benchkit.build.machine_code", json.dumps(machine)]
+        names = {unit: f"{sources.unit_digest(unit)}.o" for unit in (*units, CORE)}
+        folder = cache.folder("avx512")
+        with FileLock(folder / "lock"):
+            for unit, name in names.items():
+                if not (folder / name).exists():
+                    subprocess.run([*command, unit, folder / name], check=True)
+        cache.write_atomically(listing := folder / cache.key_of(names), json.dumps(names).encode())
+        local = rig("local").deployment(units)
+        return replace(local, command=(*local.command[:-2], str(listing), "avx512"))
 
 
 def make_rig(name, family=None, *, emulator=None, **recipe):
@@ -85,14 +118,14 @@ def make_rig(name, family=None, *, emulator=None, **recipe):
         target = replace(target, emulator=tuple(emulator.split()))
     if target.emulator:
         require(target.emulator[0], "qemu-user")
-    mode, access = target.recipe.mode, Access(target, emulated=bool(target.emulator))
-    runner = aot.build_binary(target.recipe) if mode == "aot" else jit.pack_source()
-    bundle = Bundle(target.recipe.triple, mode, runner, (), (), (), {})
-    return Rig(target, deploy(access, access.open(), Probe({}, (-1,), 1), bundle), family)
+    return Rig(target, family)
 
 
 @functools.cache
 def rig(key):
+    if key == "avx512":
+        require_x86_linux()
+        return NarrowedAvx512(shipped("local"), key)
     name, changes, family = RIGS[key]
     return make_rig(name, family, **changes)
 

@@ -30,15 +30,6 @@ _B_COST, _A_COST = 16, 4
 _SHARED_LINE_COST = 800  # in multiply-adds: two threads write one cache line of a row of C
 
 
-@inlined
-def plan_of(cpu: Family, product: Pointer, slot: int) -> Pointer:
-    """Slot 0 is the dispatcher's pick. hwbench's programs have the rest of the pool after it."""
-    slots = product[pool.SLOTS]
-    return at(
-        product, pool.PRODUCT_WORDS + (cpu.index * slots + min(slot, slots - 1)) * pool.PLAN_WORDS
-    )
-
-
 @kernel
 def matmul(
     cpu: Family,

@@ -1,7 +1,7 @@
 /* The thin layer between the numba runner and the OS. runner/system.py describes the bk_ calls. */
 #include <stdint.h>
 
-/* Written by the build for each target: PREFIX, UNSUPPORTED_CPU, HUGE_PAGE, HUGE_FROM, FAMILIES. */
+/* Written by the build: PREFIX, UNSUPPORTED_CPU, HUGE_PAGE, HUGE_FROM, FAMILIES, ABSENT_UNITS. */
 #include "target.h"
 
 int64_t bk_write(const char *bytes, int64_t count);

@@ -18,6 +18,11 @@ FAMILIES
 #define FAMILY(name, ...) {#name, benchkit_run_##name, {__VA_ARGS__}},
 static const struct family families[] = {FAMILIES};
 
+/* Stands in for each unit of kernels that no program of this runner calls. */
+#define ABSENT(symbol) \
+    int64_t symbol(void *team, void *call, int64_t part, int64_t parts) { return 1; }
+ABSENT_UNITS
+
 static void print(const char *text) {
     int length = 0;
     while (text[length]) length++;

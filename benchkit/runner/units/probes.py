@@ -1,0 +1,16 @@
+from benchkit.kernels.codes import Kernel
+from benchkit.kernels.families import Family
+from benchkit.kernels.lang import Pointer, inlined
+from benchkit.kernels.probes import peak, read
+from benchkit.runner import layout, teams
+from benchkit.runner.addressing import integers, resolved
+
+
+@inlined
+def run(cpu: Family, team: Pointer, call: Pointer, part: int, parts: int) -> None:
+    memory, n = teams.memory_of(team), integers(call)
+    out, x = resolved(memory, call, 0), resolved(memory, call, 1)
+    if call[layout.C_KERNEL] == Kernel.PEAK:
+        peak(cpu, n[0], x, out)
+    else:
+        read(cpu, n[0], n[1], n[2], n[3], x, out, part, parts)
