@@ -4,8 +4,9 @@ import hashlib
 import json
 import os
 import re
+import time
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,19 +14,24 @@ from typing import Any
 
 import platformdirs
 
+from benchkit import console
 from benchkit.errors import BenchkitError
 from benchkit.paths import user_path
 
+VARIABLE = "BENCHKIT_CACHE_DIR"
+# A file written again within one tick of its clock keeps its times. FAT's tick is the longest.
+_TICK_NS = 2 * 10**9
+
 
 def folder(*parts: str) -> Path:
-    root = os.environ.get("BENCHKIT_CACHE_DIR") or platformdirs.user_cache_dir("benchkit")
+    root = os.environ.get(VARIABLE) or platformdirs.user_cache_dir("benchkit")
     path = user_path(root).joinpath(*parts).absolute()
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as fault:
         raise BenchkitError(
             f"cannot make the cache folder {path}: {fault.strerror}. "
-            "Set BENCHKIT_CACHE_DIR to a folder that you can write to."
+            f"Give --cache-dir or {VARIABLE} a folder that you can write to."
         ) from None
     return path
 
@@ -38,6 +44,23 @@ def scratch_file(directory: Path) -> Iterator[Path]:
         yield path
     finally:
         path.unlink(missing_ok=True)
+
+
+@contextmanager
+def lock(name: str, label: str) -> Iterator[None]:
+    """Against other runs. The OS lets go of it when a process dies."""
+    import filelock  # slow to import, and a warm run takes no lock
+
+    held = filelock.FileLock(folder("locks") / f"{name}.lock")
+    try:
+        held.acquire(timeout=0)
+    except filelock.Timeout:
+        console.progress(f"waiting for another run, which is preparing {label}")
+        held.acquire()
+    try:
+        yield
+    finally:
+        held.release()
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -111,3 +134,21 @@ def remember(key: str, blobs: list[Blob], notes: dict[str, Any]) -> Entry:
     record = {"blobs": [vars(blob) for blob in blobs], "notes": notes}
     write_atomically(folder("builds") / f"{key}.json", json.dumps(record).encode())
     return blobs, notes
+
+
+def while_unchanged(path: Path, topic: str, find: Callable[[Path], Any]) -> Any:
+    """`find(path)`, which must be JSON, kept for as long as the file system shows no change."""
+    facts = path.stat()
+    # The change time, unlike the modification time, cannot be set back.
+    state = [facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns]
+    key, has_settled = key_of(topic, str(path.resolve())), time.time_ns() - state[-1] > _TICK_NS
+    if (entry := recall(key)) and entry[1].get("state") == state:
+        return entry[1]["found"]
+    found = find(path)
+    if has_settled:
+        remember(key, [], {"state": state, "found": found})
+    return found
+
+
+def known_digest(path: Path) -> str:
+    return str(while_unchanged(path, "sha256", file_digest))

@@ -2,6 +2,7 @@
 
 import re
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -9,6 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 _stderr = Console(stderr=True, highlight=False, soft_wrap=True)
+_LOG_SECONDS = 10
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -42,15 +44,32 @@ def amount(size: float) -> str:
 
 
 @contextmanager
-def transfer(what: str, total: int | None) -> Iterator[Callable[[int], None]]:
+def transfer(what: str, total: int | None, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Yields a function to call with each further count of bytes. Logs get no moving bar."""
-    progress(f"{what} ({amount(total)})" if total else what)
+    progress(f"{what} ({_share(done, total)})" if total else what)
     if not sys.stderr.isatty():
-        yield lambda _: None
+        yield _log_lines(what, total, done)
         return
     from rich import progress as bars
 
     columns = (bars.BarColumn(), bars.DownloadColumn(), bars.TransferSpeedColumn())
     with bars.Progress(*columns, console=_stderr, transient=True) as bar:
-        task = bar.add_task("", total=total)
+        task = bar.add_task("", total=total, completed=done)
         yield lambda count: bar.advance(task, count)
+
+
+def _share(done: int, total: int | None) -> str:
+    return " of ".join(amount(size) for size in (done, total) if size)
+
+
+def _log_lines(what: str, total: int | None, done: int) -> Callable[[int], None]:
+    shown = time.monotonic()
+
+    def advance(count: int) -> None:
+        nonlocal done, shown
+        done += count
+        if time.monotonic() - shown >= _LOG_SECONDS:
+            shown = time.monotonic()
+            progress(f"{what} ({_share(done, total)})")
+
+    return advance

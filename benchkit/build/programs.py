@@ -2,23 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from benchkit import cache, console
 from benchkit.build import sources
 from benchkit.build.bundle import BuiltBench
-from benchkit.config.benches import Bandwidth, Bench, Matmul, Net, Peak
-from benchkit.config.catalog import Download
+from benchkit.config.benches import Bandwidth, Bench, Llm, Matmul, Net, Peak
 from benchkit.config.platforms import Platform
 from benchkit.dispatch.dispatcher import Tuning
-from benchkit.errors import BenchkitError
-from benchkit.models.download import fetch
+from benchkit.models import locating
 
 if TYPE_CHECKING:
     from benchkit.models.program import ProgramBuilder
 
 TOOLS = ("numpy", "onnx", "onnxruntime")
+# One program serves whatever these are.
+_NOT_LOWERED = ("serial_name", "model", "optional", "threads")
 
 
 def build_program(bench: Bench, platform: Platform, tuning: Tuning) -> BuiltBench:
@@ -31,17 +30,10 @@ def build_program(bench: Bench, platform: Platform, tuning: Tuning) -> BuiltBenc
 
 
 def _identity(bench: Bench) -> object:
-    """One program serves every count of threads."""
-    if not isinstance(bench, Net):
+    if not isinstance(bench, Net | Llm):
         return repr(replace(bench, threads=1))
-    # A pinned model is known by its hash, so a warm run never opens it.
-    pinned = bench.model.sha256 if isinstance(bench.model, Download) else None
-    model = pinned or cache.file_digest(_model_file(bench))
-    return model, bench.dims, bench.inputs, bench.tolerance
-
-
-def _model_file(bench: Net) -> Path:
-    return fetch(bench.model) if isinstance(bench.model, Download) else bench.model
+    settings = {key: value for key, value in vars(bench).items() if key not in _NOT_LOWERED}
+    return bench.name.kind, locating.identity(locating.as_source(bench.model)), settings
 
 
 def _lower(bench: Bench, platform: Platform, tuning: Tuning, key: str) -> cache.Entry:
@@ -74,10 +66,12 @@ def _lower(bench: Bench, platform: Platform, tuning: Tuning, key: str) -> cache.
 def _lower_net(bench: Net, builder: "ProgramBuilder") -> str:
     from benchkit.models.nets.lower import lower_net
 
-    path = _model_file(bench)
+    return _lower_model(bench, builder, lower_net)
+
+
+def _lower_model(bench: Net | Llm, builder: "ProgramBuilder", lower: Callable[..., str]) -> str:
+    source = locating.as_source(bench.model)
+    path = locating.locate(source)
     console.progress(f"lowering {bench.name}")
-    try:
-        return lower_net(bench, path, builder)
-    except BenchkitError as fault:
-        model = bench.model.label if isinstance(bench.model, Download) else bench.model.name
-        raise type(fault)(f"{model}: {fault}") from None
+    with locating.blaming(source):
+        return lower(bench, path, builder)

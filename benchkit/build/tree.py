@@ -15,7 +15,7 @@ from pathlib import Path
 from benchkit import __version__, console
 from benchkit.build import aot, jit, programs, sources
 from benchkit.build.bundle import Bundle
-from benchkit.config.benches import Bench, Net
+from benchkit.config.benches import Bench, Llm, Net
 from benchkit.config.manifest import load_suite
 from benchkit.config.project import Project
 from benchkit.config.target import Recipe
@@ -57,7 +57,8 @@ def build_benches(wanted: Sequence[Bench], request: Request) -> Bundle:
             manifest = request.manifest or "the default manifest"
             raise InputError(f"{manifest}: {bench.name}: {fault}") from None
         except BenchkitError as fault:
-            if isinstance(fault, DownloadError) and isinstance(bench, Net) and bench.optional:
+            is_optional = isinstance(bench, Net | Llm) and bench.optional
+            if isinstance(fault, DownloadError) and is_optional:
                 console.warn(f"skipping {bench.name}: {fault}")
                 skipped.append(Problem(str(bench.name), str(fault)))
             else:

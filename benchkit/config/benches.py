@@ -3,9 +3,8 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from benchkit.config.catalog import Download
+from benchkit.config.catalog import Model
 from benchkit.errors import suggest
 from benchkit.names import BenchName
 
@@ -40,7 +39,7 @@ class Matmul:
 @dataclass(frozen=True)
 class Net:
     serial_name: BenchName
-    model: Path | Download
+    model: Model
     dims: Mapping[str, int] = field(default_factory=dict)
     inputs: Mapping[str, float] = field(default_factory=dict)
     tolerance: float = 1e-4
@@ -55,7 +54,7 @@ class Net:
 @dataclass(frozen=True)
 class Llm:
     serial_name: BenchName
-    model: Path | Download
+    model: Model
     pp: tuple[int, ...] = (512,)  # lengths of prompt to process
     tg: tuple[int, ...] = (128,)  # counts of tokens to generate
     optional: bool = False

@@ -1,24 +1,52 @@
-"""The model catalog: models by id, each pinned to a revision, a size and a SHA-256."""
+"""The model catalog: models by id, each file pinned to a size and a SHA-256."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
 from urllib.parse import quote
 
 from benchkit.config.project import Project
 from benchkit.config.toml import Table
 
 FILE_NAME = "models.toml"
-MAX_MODEL_BYTES = 2**31 - 1  # protobuf's limit, and so ONNX's
+MAX_MODEL_BYTES = 2**31 - 1  # protobuf's limit, and so an ONNX file's
+MAX_FILE_BYTES = 2**34  # any other file's: no program may hold more
+MAX_FILES = 1000
 SHA256 = (r"[0-9a-fA-F]{64}", "a SHA-256 of 64 hex digits")
-URL = r"https?://\S+"
+URL = r"(?i:https?)://\S+"
+_ID = (r"[A-Za-z0-9][\w.-]*", "a name of letters, digits, _ . and -")
 
 
 @dataclass(frozen=True)
 class Download:
     label: str  # shown instead of the URL, which may hold a token
-    url: str
+    url: str = field(repr=False)
     size: int | None = None
     sha256: str | None = None
+    path: str = ""  # within the model's folder
+    mirrored: bool = False
+
+
+@dataclass(frozen=True)
+class Conversion:
+    recipe: str
+    options: tuple[str, ...] = ()
+    size: int | None = None  # these two describe the result
+    sha256: str | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model that has to be downloaded, unpacked or converted before it is a file."""
+
+    label: str
+    files: tuple[Download, ...] | Path
+    member: str | None = None  # which of several files, or of an archive's, is the model
+    conversion: Conversion | None = None
+
+
+Model = Path | Download | Source
 
 
 @dataclass(frozen=True)
@@ -27,11 +55,35 @@ class CatalogEntry:
     licence: str
     file: Download
     dims: Mapping[str, int]
+    other_files: tuple[Download, ...] = ()
+    member: str | None = None
+    conversion: Conversion | None = None
+    sets: tuple[str, ...] = ()
+    tolerance: float | None = None
+
+    @property
+    def source(self) -> Source:
+        return Source(self.id, (self.file, *self.other_files), self.member, self.conversion)
 
 
 def read_dims(table: Table) -> dict[str, int]:
     dims = table.table("dims")
     return {name: dims.between(name, int, 1, 2**24) for name in dims.values}
+
+
+def read_tolerance(table: Table) -> float | None:
+    return table.between("tolerance", float, 0, 0.1) if "tolerance" in table.values else None
+
+
+def read_inner_path(table: Table, key: str) -> str:
+    path = PurePosixPath(table.require(key, str).strip().replace("\\", "/"))
+    if path.is_absolute() or ".." in path.parts or not path.parts or ":" in path.parts[0]:
+        raise table.error(key, "give a path within the model's folder, such as onnx/model.onnx.")
+    return str(path)
+
+
+def read_member(table: Table) -> str | None:
+    return read_inner_path(table, "member") if "member" in table.values else None
 
 
 def load_catalog(project: Project) -> dict[str, CatalogEntry]:
@@ -52,18 +104,78 @@ def load_catalog(project: Project) -> dict[str, CatalogEntry]:
 
 
 def _entry(table: Table) -> CatalogEntry:
-    table.allow("id", "licence", "source", "revision", "dims", "file")
-    name = table.matching("id", r"[A-Za-z0-9][\w.-]*", "an id of letters, digits, _ . and -")
-    source = table.matching("source", URL, "an http or https URL").rstrip("/")
-    revision = table.matching("revision", r"[0-9a-f]{40}", "a full commit hash of 40 hex digits")
-    if len(files := table.tables("file")) != 1:
-        raise table.error("file", "give one [[model.file]], with its path, size and sha256.")
-    file = files[0]
-    file.allow("path", "size", "sha256")
-    download = Download(
-        label=name,
-        url=f"{source}/resolve/{revision}/{quote(file.require('path', str))}",
-        size=file.between("size", int, 1, MAX_MODEL_BYTES),
-        sha256=file.matching("sha256", *SHA256).lower(),
+    table.allow(
+        *("id", "licence", "sets", "dims", "tolerance"),
+        *("source", "revision", "file", "member", "convert"),
     )
-    return CatalogEntry(name, table.require("licence", str), download, read_dims(table))
+    name, sets = table.matching("id", *_ID), table.strings("sets")
+    if wrong := [each for each in sets if not re.fullmatch(_ID[0], each)]:
+        raise table.error("sets", f"{wrong[0]!r} is not {_ID[1]}.")
+    files, member = _files(table, name), read_member(table)
+    conversion = _conversion(table.table("convert")) if "convert" in table.values else None
+    if conversion and member:
+        raise table.error("member", "the converted file is the model. Remove this key.")
+    if member and len(files) > 1:
+        table.among("member", member, [file.path for file in files])
+    return CatalogEntry(
+        id=name,
+        licence=table.require("licence", str),
+        file=files[0],
+        dims=read_dims(table),
+        other_files=files[1:],
+        member=member,
+        conversion=conversion,
+        sets=sets,
+        tolerance=read_tolerance(table),
+    )
+
+
+def _files(table: Table, name: str) -> tuple[Download, ...]:
+    listed, base = table.tables("file"), ""
+    if {"source", "revision"} & set(table.values) or any("url" not in t.values for t in listed):
+        source = _url(table, "source").rstrip("/")
+        commit = table.matching("revision", r"[0-9a-f]{40}", "a full commit hash of 40 hex digits")
+        base = f"{source}/resolve/{commit}"
+    if not 0 < len(listed) <= MAX_FILES:
+        raise table.error(
+            "file", f"give 1 to {MAX_FILES} [[model.file]], each with its path, size and sha256."
+        )
+    files: dict[str, Download] = {}
+    for file in listed:
+        file.allow("path", "url", "size", "sha256")
+        is_lone_url = len(listed) == 1 and "url" in file.values and "path" not in file.values
+        path = "" if is_lone_url else read_inner_path(file, "path")
+        if any(f"{a}/".startswith(f"{b}/") for old in files for a, b in ((old, path), (path, old))):
+            raise file.error("path", f"{path!r} clashes with an earlier file's. Change one.")
+        files[path] = Download(
+            label=name if len(listed) == 1 else f"{name} ({path})",
+            url=_url(file, "url") if "url" in file.values else f"{base}/{quote(path)}",
+            size=file.between("size", int, 1, MAX_FILE_BYTES),
+            sha256=file.matching("sha256", *SHA256).lower(),
+            path=path,
+            mirrored=True,
+        )
+    return tuple(files.values())
+
+
+def _url(table: Table, key: str) -> str:
+    if not re.fullmatch(URL, url := table.require(key, str).strip()):
+        # Not quoted, as it may hold a token.
+        raise table.error(key, "give an http or https URL, with any space written as %20.")
+    return url
+
+
+def _conversion(table: Table) -> Conversion:
+    table.allow("recipe", "size", "sha256", "weights", "pre_tokenizer")
+    options: tuple[str, ...] = ()
+    if (recipe := table.choice("recipe", ("timm", "llama"))) == "llama":
+        weights = table.choice("weights", ("f32", "f16", "q8_0", "q4_0"))
+        options = weights, table.matching("pre_tokenizer", *_ID)
+    else:
+        table.allow("recipe", "size", "sha256")
+    return Conversion(
+        recipe,
+        options,
+        table.between("size", int, 1, MAX_FILE_BYTES) if "size" in table.values else None,
+        table.matching("sha256", *SHA256).lower() if "sha256" in table.values else None,
+    )

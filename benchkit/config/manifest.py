@@ -1,12 +1,22 @@
 """Manifests: which benches a suite holds."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from benchkit.config.benches import Bench, Llm, Matmul, Net, parse_shape
-from benchkit.config.catalog import SHA256, URL, Download, load_catalog, read_dims
+from benchkit.config.catalog import (
+    SHA256,
+    URL,
+    CatalogEntry,
+    Download,
+    Source,
+    load_catalog,
+    read_dims,
+    read_member,
+    read_tolerance,
+)
 from benchkit.config.project import Project
 from benchkit.config.toml import Table
 from benchkit.errors import InputError, suggest
@@ -72,7 +82,7 @@ def _read(project: Project, document: Table, ladder: Sequence[int]) -> list[Benc
 
 
 _MATMUL_KEYS = ("kind", "shapes", "threads")
-_MODEL_KEYS = ("kind", "name", "model", "sha256", "variant", "optional", "threads")
+_MODEL_KEYS = ("kind", "name", "model", "sha256", "member", "variant", "optional", "threads")
 _NET_KEYS = (*_MODEL_KEYS, "dims", "inputs", "tolerance")
 _LLM_KEYS = (*_MODEL_KEYS, "pp", "tg")
 
@@ -99,15 +109,15 @@ def _threads(table: Table) -> list[int]:
 def _net(project: Project, table: Table) -> Net:
     table.allow(*_NET_KEYS)
     name = BenchName("net", table.require("name", str), table.get("variant", str) or "pass")
-    model, dims = _model(project, table, name)
+    model, entry = _model(project, table, name)
     inputs = table.table("inputs")
-    has_tolerance = "tolerance" in table.values
+    tolerances = (read_tolerance(table), entry.tolerance if entry else None, Net.tolerance)
     return Net(
         serial_name=name,
         model=model,
-        dims={**dims, **read_dims(table)},
+        dims={**(entry.dims if entry else {}), **read_dims(table)},
         inputs={key: inputs.between(key, float, -(2**31), 2**31) for key in inputs.values},
-        tolerance=table.between("tolerance", float, 0, 0.1) if has_tolerance else Net.tolerance,
+        tolerance=next(each for each in tolerances if each is not None),
         optional=bool(table.get("optional", bool)),
     )
 
@@ -141,21 +151,24 @@ _MODELS: dict[str, Callable[[Project, Table], Net | Llm]] = {"net": _net, "llm":
 
 def _model(
     project: Project, table: Table, name: BenchName
-) -> tuple[Path | Download, Mapping[str, int]]:
-    """The model, and the dimensions that the catalog gives it."""
+) -> tuple[Path | Source, CatalogEntry | None]:
     model, pinned = table.require("model", str).strip(), "sha256" in table.values
+    member = read_member(table)
     if re.fullmatch(URL, model):
         digest = table.matching("sha256", *SHA256).lower() if pinned else None
-        return Download(f"the model of {name}", model, sha256=digest), {}
+        label = f"the model of {name}"
+        return Source(label, (Download(label, model, sha256=digest),), member), None
     if "://" in model:  # not quoted, as it may hold a token
         raise table.error("model", "a URL must be http or https, with any space written as %20.")
     if pinned:
         raise table.error("sha256", "applies only when `model` is a URL. Remove it.")
-    if model in (catalog := load_catalog(project)):
-        return catalog[model].file, catalog[model].dims
+    if entry := (catalog := load_catalog(project)).get(model):
+        if member and entry.source.conversion:
+            raise table.error("member", f"{model} is converted to one file. Remove this key.")
+        return replace(entry.source, member=member or entry.source.member), entry
     places = [base / user_path(model) for base in (table.path.parent, project.root)]
     if path := next((place for place in places if place.is_file()), None):
-        return path, {}
+        return (Source(path.name, path, member) if member else path), None
     raise table.error(
         "model",
         f"{model!r} is not a URL, a file beside the manifest or in the project, or a catalog id. "

@@ -1,40 +1,211 @@
-"""Downloads a model into the cache: whole and verified, or not at all."""
+"""Downloads a file into the cache: whole and verified, or kept aside to be resumed."""
 
-import hashlib
+import base64
 import http.client
+import re
+import shutil
 import time
 import urllib.error
 import urllib.request
+from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO
+from urllib.parse import quote, unquote, urlsplit
 
 from benchkit import __version__, cache, console
-from benchkit.config.catalog import MAX_MODEL_BYTES, Download
+from benchkit.config import fetching
+from benchkit.config.catalog import MAX_FILE_BYTES, Download
 from benchkit.errors import BenchkitError
 
 _SILENCE_SECONDS = 30
 _SLOWEST_BYTES_A_SECOND = 20_000
+_ATTEMPTS = 5
 
 
 class DownloadError(BenchkitError):
     pass
 
 
-def fetch(download: Download) -> Path:
-    path = cache.folder("models") / (download.sha256 or f"url-{cache.key_of(download.url)}")
-    if path.is_file() and download.sha256 in (None, cache.file_digest(path)):
+class _GivenUpError(ValueError):
+    """What has arrived may still be good."""
+
+
+class _RefusedError(_GivenUpError):
+    """What has arrived is not the file."""
+
+
+class _CutError(_GivenUpError):
+    pass
+
+
+def name_of(download: Download) -> str:
+    return download.sha256 or f"url-{cache.key_of(download.url)}"
+
+
+def fetch(
+    download: Download,
+    path: Path | None = None,
+    digest: Callable[[Path], str] = cache.file_digest,
+) -> Path:
+    """The file, at `path` if one is given. `digest` checks a copy that is already there."""
+    name = name_of(download)
+    path = path or cache.folder("models") / name
+    if _is_intact(download, path, digest):
         return path
-    with cache.scratch_file(path.parent) as partial:
+    if fetching.is_fetching_off():
+        raise DownloadError(
+            f"{download.label} is {'damaged' if path.exists() else 'not'} in the cache, and "
+            f"--no-fetch or {fetching.NO_FETCH} forbids downloading it. Run once without."
+        )
+    with cache.lock(name, download.label):
+        if _is_intact(download, path, digest):  # another run has fetched it meanwhile
+            return path
+        if path.exists():
+            console.warn(f"{download.label} was damaged in the cache")
+        transfer = _Transfer(download, cache.folder("downloads") / name)
         try:
-            with partial.open("wb") as file:
-                _receive(download, file)
+            found = transfer.complete()
         except (OSError, ValueError, http.client.HTTPException) as fault:
-            raise DownloadError(
-                f"cannot download {download.label}: {_cause(fault)}. "
-                "Check the network and the model's source, or give `model` a local file."
-            ) from None
-        partial.replace(path)
+            raise DownloadError(transfer.explain(fault)) from None
+        if download.sha256 is None:
+            cache.remember(name, [], {"sha256": found})
+        path.parent.mkdir(parents=True, exist_ok=True)
+        transfer.partial.replace(path)
+        transfer.discard()
     return path
+
+
+def _is_intact(download: Download, path: Path, digest: Callable[[Path], str]) -> bool:
+    """A file without a pin is held to the hash that it arrived with."""
+    if not path.is_file():
+        return False
+    if download.sha256:
+        return digest(path) == download.sha256
+    name, found = name_of(download), digest(path)
+    _, notes = cache.recall(name) or cache.remember(name, [], {"sha256": found})
+    return bool(notes.get("sha256") == found)
+
+
+class _Transfer:
+    def __init__(self, download: Download, stem: Path) -> None:
+        self._download = download
+        self._mirror = fetching.mirror() if download.mirrored else None
+        self.partial = stem.with_suffix(".part")
+        # The server's name for the content that the partial file is the start of.
+        self._validator = stem.with_suffix(".validator")
+        self._resumed = False
+
+    def complete(self) -> str:
+        """Gives the file's SHA-256. Tries again only while that can do better."""
+        attempts = 0
+        while True:
+            attempts, before = attempts + 1, self._kept()
+            try:
+                return self._attempt()
+            except _RefusedError:
+                self.discard()
+                # The fault may be in the part that an earlier run left.
+                if not self._resumed or attempts >= _ATTEMPTS:
+                    raise
+            except (_CutError, ConnectionError, TimeoutError, http.client.IncompleteRead):
+                if self._kept() <= before or attempts >= _ATTEMPTS:
+                    raise
+
+    def discard(self) -> None:
+        self.partial.unlink(missing_ok=True)
+        self._validator.unlink(missing_ok=True)
+
+    def explain(self, fault: Exception) -> str:
+        remedy = "Check the network and the model's source, or give `model` a local file."
+        if self._mirror:
+            remedy = f"Check the mirror that --base-url or {fetching.BASE_URL} names."
+        if kept := self._kept():
+            remedy += f" The next try goes on from {console.amount(kept)}."
+        else:
+            self.discard()
+        return f"cannot download {self._download.label}: {_cause(fault)}. {remedy}"
+
+    def _kept(self) -> int:
+        """Without a pin or a validator, nothing would tell that the file changed halfway."""
+        can_resume = self._download.sha256 or self._validator.exists()
+        return self.partial.stat().st_size if can_resume and self.partial.exists() else 0
+
+    def _attempt(self) -> str:
+        download, start = self._download, self._kept()
+        self._resumed = start > 0
+        if start != download.size:
+            try:
+                response = urllib.request.urlopen(self._request(start), timeout=_SILENCE_SECONDS)
+            except urllib.error.HTTPError as fault:
+                if fault.code == http.HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                    raise _RefusedError(_cause(fault)) from None
+                raise
+            with response:
+                self._receive(response, *self._extent(response, start))
+        found = cache.file_digest(self.partial)
+        if download.sha256 not in (None, found):
+            raise _RefusedError(f"its SHA-256 is {found}, not {download.sha256}")
+        return found
+
+    def _request(self, start: int) -> urllib.request.Request:
+        url = urlsplit(self._download.url)
+        if mirror := self._mirror:
+            url = mirror._replace(path=mirror.path.rstrip("/") + url.path)
+        # Python sends only ASCII, and takes a user and password for part of the host.
+        path, query = (quote(part, safe="!$%&'()*+,/:;=?@[]") for part in (url.path, url.query))
+        request = urllib.request.Request(
+            url._replace(netloc=url.netloc.rpartition("@")[2], path=path, query=query).geturl(),
+            headers={"User-Agent": f"benchkit/{__version__}"},
+        )
+        if url.username is not None:
+            login = base64.b64encode(unquote(f"{url.username}:{url.password or ''}").encode())
+            request.add_unredirected_header("Authorization", f"Basic {login.decode()}")
+        if start:
+            request.add_header("Range", f"bytes={start}-")
+            if self._download.sha256 is None:
+                request.add_header("If-Range", self._validator.read_text())
+        return request
+
+    def _extent(self, response: http.client.HTTPResponse, asked: int) -> tuple[int, int | None]:
+        """Where in the file this response starts, and how long the server says the file is."""
+        tag, is_pinned = response.headers.get("ETag", "W/"), bool(self._download.sha256)
+        validator = response.headers.get("Last-Modified") if tag.startswith("W/") else tag
+        if response.status != http.HTTPStatus.PARTIAL_CONTENT:
+            self.discard()
+            self._resumed = False
+            if validator and not is_pinned:
+                self._validator.write_text(validator)
+            return 0, response.length
+        sent = response.headers.get("Content-Range", "").strip()
+        span = re.fullmatch(r"bytes (\d{1,18})-\d+/(\d{1,18})", sent)
+        if not span or int(span[1]) != asked:
+            raise _RefusedError("the server sent another part of it than was asked for")
+        if asked and not is_pinned and validator != self._validator.read_text():
+            raise _RefusedError("it changed while it was being downloaded")
+        return asked, int(span[2])
+
+    def _receive(self, response: http.client.HTTPResponse, start: int, length: int | None) -> None:
+        expected = self._download.size or length
+        limit = min(expected or MAX_FILE_BYTES, MAX_FILE_BYTES)
+        too_large = _RefusedError(f"it is larger than {limit} bytes")
+        if (length or 0) > limit:
+            raise too_large
+        if length is not None and length != expected:
+            raise _RefusedError(f"it has {length} bytes, not {expected}")
+        if (needed := (expected or 0) - start) > shutil.disk_usage(self.partial.parent).free:
+            raise _GivenUpError(f"the cache's disk has no room for {console.amount(needed)}")
+        what = f"{'resuming' if start else 'downloading'} {self._download.label}"
+        received, started = 0, time.monotonic()
+        with console.transfer(what, expected, start) as advance, self.partial.open("ab") as file:
+            while chunk := response.read1(1 << 20):
+                received += len(chunk)
+                if start + received > limit:
+                    raise too_large
+                file.write(chunk)
+                advance(len(chunk))
+                if received < (time.monotonic() - started - 120) * _SLOWEST_BYTES_A_SECOND:
+                    raise _GivenUpError("it arrives at less than 20 kB/s")
+        if expected and start + received != expected:
+            raise _CutError(f"it ended after {start + received} of {expected} bytes")
 
 
 def _cause(fault: Exception) -> str:
@@ -43,41 +214,10 @@ def _cause(fault: Exception) -> str:
         return f"the server answered {fault.code}"
     if isinstance(fault, urllib.error.URLError) and isinstance(fault.reason, Exception):
         return _cause(fault.reason)
-    if isinstance(fault, _RefusedError):
+    if isinstance(fault, _GivenUpError):
         return str(fault)
     if isinstance(fault, TimeoutError):
         return f"no answer for {_SILENCE_SECONDS} s"
     if isinstance(fault, OSError) and (reason := getattr(fault, "reason", fault.strerror)):
         return str(reason)
     return type(fault).__name__
-
-
-class _RefusedError(ValueError):
-    pass
-
-
-def _receive(download: Download, file: BinaryIO) -> None:
-    request = urllib.request.Request(
-        download.url, headers={"User-Agent": f"benchkit/{__version__}"}
-    )
-    digest, received, started = hashlib.sha256(), 0, time.monotonic()
-    with urllib.request.urlopen(request, timeout=_SILENCE_SECONDS) as response:
-        expected = download.size or response.length
-        limit = min(expected or MAX_MODEL_BYTES, MAX_MODEL_BYTES)
-        too_large = _RefusedError(f"it is larger than {limit} bytes")
-        if (response.length or 0) > limit:
-            raise too_large
-        with console.transfer(f"downloading {download.label}", expected) as advance:
-            while chunk := response.read1(1 << 20):
-                received += len(chunk)
-                if received > limit:
-                    raise too_large
-                if received < (time.monotonic() - started - 120) * _SLOWEST_BYTES_A_SECOND:
-                    raise _RefusedError("it arrives at less than 20 kB/s")
-                digest.update(chunk)
-                file.write(chunk)
-                advance(len(chunk))
-    if expected and received != expected:
-        raise _RefusedError(f"it ended after {received} of {expected} bytes")
-    if download.sha256 not in (None, digest.hexdigest()):
-        raise _RefusedError(f"its SHA-256 is {digest.hexdigest()}, not {download.sha256}")

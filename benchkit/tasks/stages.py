@@ -12,7 +12,7 @@ from benchkit.config.project import Project
 from benchkit.config.target import Target
 from benchkit.errors import InputError, Status
 from benchkit.measure.deployment import Deployment, deploy
-from benchkit.models.download import fetch
+from benchkit.models.locating import locate
 from benchkit.tasks.selection import Selection, for_each, one_of
 
 
@@ -21,7 +21,7 @@ def fetch_models(ids: Sequence[str] | None) -> Status:
     if not ids:
         raise InputError(f"give --id. The catalog has: {', '.join(catalog)}.")
     for name in [one_of("--id", each, list(catalog)) for each in ids]:
-        print(fetch(catalog[name].file))
+        print(locate(catalog[name].source))
     return Status.OK
 
 

@@ -1,0 +1,149 @@
+"""Unpacks a zip or tar archive that nobody has vouched for: plain files only, within limits."""
+
+import bz2
+import gzip
+import lzma
+import shutil
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+from benchkit import console
+from benchkit.config.catalog import MAX_FILE_BYTES
+from benchkit.errors import BenchkitError
+
+MAX_ENTRIES = 10_000
+# Real weights hardly compress. The floor leaves room for a small model of constant ones.
+MAX_RATIO, ALWAYS_ALLOWED_BYTES = 100, 2**28
+_MAX_HEADER_BYTES = 2**20
+_ZIP = (b"PK\x03\x04", b"PK\x05\x06")
+_DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ\0": lzma.open,
+}
+_UNSUPPORTED = {b"\x28\xb5\x2f\xfd": "Zstandard", b"7z\xbc\xaf": "7-Zip", b"Rar!": "RAR"}
+_REPACK = "Pack the model's own files again, as a zip or a tar.gz."
+_MALFORMED = (
+    *(tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError),
+    *(EOFError, ValueError, RuntimeError, OSError),
+)
+
+
+@dataclass(frozen=True)
+class _Entry:
+    name: str
+    size: int
+    is_folder: bool
+    is_plain: bool  # neither a link nor a device
+    open: Callable[[], Any]
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(512)
+
+
+def is_archive(path: Path) -> bool:
+    """By its content, as a URL need not end in a name."""
+    head = _head(path)
+    is_tar = head[257:263] in (b"ustar\0", b"ustar ")
+    return is_tar or head.startswith((*_ZIP, *_DECOMPRESSORS, *_UNSUPPORTED))
+
+
+def unpack(archive: Path, folder: Path) -> None:
+    head = _head(archive)
+    if kind := next((name for mark, name in _UNSUPPORTED.items() if head.startswith(mark)), None):
+        raise BenchkitError(f"{kind} archives are not supported. {_REPACK}")
+    limit = min(max(MAX_RATIO * archive.stat().st_size, ALWAYS_ALLOWED_BYTES), MAX_FILE_BYTES)
+    entries = _zip_entries(archive) if head.startswith(_ZIP) else _tar_entries(archive, limit)
+    total = 0
+    try:
+        for count, entry in enumerate(entries, start=1):
+            if count > MAX_ENTRIES:
+                raise BenchkitError(f"the archive has more than {MAX_ENTRIES} entries. {_REPACK}")
+            if (total := total + max(0, entry.size)) > limit:
+                raise _too_large(limit)
+            _extract(entry, folder)
+    except _MALFORMED as fault:
+        is_clash = isinstance(fault, FileExistsError | NotADirectoryError | IsADirectoryError)
+        cause = "two entries have one name" if is_clash else getattr(fault, "strerror", None)
+        raise BenchkitError(
+            f"the archive cannot be unpacked: {cause or str(fault)[:200]}. Check that it is a "
+            "whole zip or tar, and that the cache's disk has room."
+        ) from None
+
+
+def _too_large(limit: int) -> BenchkitError:
+    return BenchkitError(
+        f"the archive unpacks to more than {console.amount(limit)}, the limit for one of its "
+        "size. Unpack it yourself, and give `model` the file."
+    )
+
+
+def _extract(entry: _Entry, folder: Path) -> None:
+    path, shown = PurePosixPath(entry.name.replace("\\", "/")), repr(entry.name[:100])
+    if path.is_absolute() or ".." in path.parts or any(":" in part for part in path.parts[:1]):
+        raise BenchkitError(f"the archive's {shown} points outside it. {_REPACK}")
+    if entry.is_folder:
+        return
+    if not entry.is_plain:
+        raise BenchkitError(f"the archive's {shown} is a link or a device. {_REPACK}")
+    (folder / path).parent.mkdir(parents=True, exist_ok=True)
+    # Both readers stop at the size that the entry declares.
+    with entry.open() as source, (folder / path).open("xb") as file:
+        shutil.copyfileobj(source, file, _MAX_HEADER_BYTES)
+
+
+def _zip_entries(path: Path) -> Iterator[_Entry]:
+    with zipfile.ZipFile(path) as archive:
+        for info in archive.infolist():
+            # zipfile expands the other methods without a bound.
+            if info.flag_bits & 1 or info.compress_type not in (0, zipfile.ZIP_DEFLATED):
+                raise BenchkitError(
+                    f"the zip is encrypted, or not compressed by Deflate. {_REPACK}"
+                )
+            is_plain = stat.S_IFMT(info.external_attr >> 16) in (0, stat.S_IFREG)
+            is_folder = info.filename.endswith(("/", "\\"))
+            read = partial(archive.open, info)
+            yield _Entry(info.filename, info.file_size, is_folder, is_plain, read)
+
+
+class _Bounded:
+    """tarfile reads a long name or an extended header whole, whatever size it declares."""
+
+    def __init__(self, stream: IO[bytes], limit: int) -> None:
+        self._stream, self._limit = stream, limit
+        self.tell = stream.tell
+
+    def seek(self, position: int) -> int:
+        if position > self._limit:
+            raise _too_large(self._limit)
+        return self._stream.seek(position)
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= _MAX_HEADER_BYTES:
+            raise tarfile.ReadError("it has a header of more than 1 MiB")
+        if self.tell() > self._limit:
+            raise _too_large(self._limit)
+        return self._stream.read(size)
+
+
+def _tar_entries(path: Path, limit: int) -> Iterator[_Entry]:
+    head = _head(path)
+    opener = next((each for mark, each in _DECOMPRESSORS.items() if head.startswith(mark)), open)
+    with opener(path, "rb") as stream:
+        bounded: Any = _Bounded(stream, limit)
+        with tarfile.open(fileobj=bounded, mode="r:") as archive:
+            for info in archive:
+                read = partial(archive.extractfile, info)
+                yield _Entry(info.name, info.size, info.isdir(), info.isfile(), read)
+        # A compressed stream's checksum is at its very end.
+        while bounded.read(_MAX_HEADER_BYTES):
+            pass

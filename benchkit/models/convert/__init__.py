@@ -1,0 +1,39 @@
+"""Safetensors checkpoints to ONNX and GGUF, without PyTorch.
+
+A series is tied to its model file's hash. So nothing here writes a version or a date, or leaves a
+default to a library, and arithmetic is element by element, which rounds alike on every CPU.
+"""
+
+import struct
+from pathlib import Path
+
+from benchkit.config.catalog import Conversion
+from benchkit.errors import BenchkitError
+
+# Part of a converted file's name in the cache. Raise it with any change to the bytes written.
+VERSION = 1
+SUFFIXES = {"timm": ".onnx", "llama": ".gguf"}
+
+
+def convert(conversion: Conversion, folder: Path, path: Path) -> None:
+    # These are slow to import, and a model is converted once.
+    from gguf import QuantError
+    from safetensors import SafetensorError
+
+    from benchkit.models.convert import llama, timm
+    from benchkit.models.convert.checkpoint import OTHER_WAY, Checkpoint
+
+    try:
+        if conversion.recipe == "timm":
+            timm.write_onnx(Checkpoint(folder), path)
+        else:
+            llama.write_gguf(Checkpoint(folder), path, *conversion.options)
+    except (SafetensorError, QuantError, *_MALFORMED) as fault:
+        cause = f"a file lacks {fault}" if isinstance(fault, KeyError) else str(fault)[:200]
+        raise BenchkitError(f"cannot be converted: {cause}. {OTHER_WAY}") from None
+
+
+_MALFORMED = (
+    *(LookupError, ValueError, TypeError, AttributeError),
+    *(ArithmeticError, RecursionError, struct.error),
+)
