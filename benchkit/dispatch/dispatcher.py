@@ -38,7 +38,7 @@ def candidates(family: Family, product: Product) -> tuple[Candidate, ...]:
 
 def rank(family: Family, product: Product, tuning: Tuning) -> list[Candidate]:
     """The pick first. Nothing is timed."""
-    prices = tuning.get(family.name, {})
+    prices = tuning.get(family.name) or tuning.get(family.extends, {})
     return sorted(
         candidates(family, product), key=lambda each: costs.cost(each.work, prices, each.name)
     )

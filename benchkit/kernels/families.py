@@ -34,6 +34,8 @@ class Family:
     converts_f16: bool = False  # in hardware
     in_order: bool = False  # its cores, or some of them, hide no load and no cache miss
     masks: bool = False  # a masked store is as cheap as a plain one
+    vnni: bool = False  # it has `words.dot_bytes`
+    extends: str = ""  # a family with the same float kernels, whose tuning serves this one too
 
     def __post_init__(self) -> None:
         if self.panel % self.lanes:
@@ -76,6 +78,20 @@ class Family:
         """As many independent sums as are known to fit the registers."""
         return self.pool[0].rows * self.pool[0].vectors
 
+    @property
+    def tall(self) -> int:
+        """Rows of the tile that reads A where it lies, which is the one that nets use."""
+        return next(each.rows for each in self.pool if each.method == Method.DIRECT)
+
+    @property
+    def wide(self) -> int:
+        return next(each.vectors for each in self.pool if each.method == Method.DIRECT)
+
+    @property
+    def integers(self) -> Arithmetic:
+        """Its best for 8-bit products."""
+        return next(filter(self.has, (Arithmetic.QUADS, Arithmetic.PAIRS, Arithmetic.FLOAT)))
+
     def tiles_of(self, kernel: PoolKernel) -> list[Tile]:
         """The kernel's own tile, and smaller ones for the edges of C."""
         direct = kernel.method != Method.PACKED
@@ -104,6 +120,20 @@ class Family:
         return tuple(
             (dtype, *shape) for dtype in (DType.F32, DType.F16, DType.I8) for shape in shapes
         )
+
+    @cached_property
+    def layer_tiles(self) -> tuple[tuple[int, int, int], ...]:
+        return self._layer_tiles(Arithmetic.FLOAT)
+
+    @cached_property
+    def integer_tiles(self) -> tuple[tuple[int, int, int], ...]:
+        """A byte has no room for a weight less its zero point, so floats follow QUADS."""
+        spare = self.layer_tiles if self.integers == Arithmetic.QUADS else ()
+        return (*self._layer_tiles(self.integers), *spare)
+
+    def _layer_tiles(self, arithmetic: Arithmetic) -> tuple[tuple[int, int, int], ...]:
+        heights, widths = (self.tall, self.tall - 1, 1), range(1, self.wide + 1)
+        return tuple((arithmetic, rows, vectors) for rows in heights for vectors in widths)
 
     @cached_property
     def formats(self) -> tuple[tuple[int, ...], ...]:
@@ -158,6 +188,14 @@ _AVX512 = replace(
     unroll=2,
     block=96 * 1024,
     masks=True,
+)
+_AVX512_VNNI = replace(
+    _AVX512,
+    name="avx512vnni",
+    features=f"{_AVX512.features},+avx512vl,+avx512dq,+avx512vnni",
+    needs=(*_AVX512.needs, "avx512vl", "avx512dq", "avx512_vnni"),
+    vnni=True,
+    extends="avx512",
 )
 # Sixteen 128-bit registers and no fused multiply-add, which takes one for its product.
 _SSE2 = Family(
@@ -256,6 +294,7 @@ _WASM_SCALAR = replace(_SIMD128, name="scalar", features="-simd128", lanes=1, po
 
 # Best first within an architecture.
 FAMILIES = (
+    _AVX512_VNNI,
     _AVX512,
     _AVX2,
     _SSE2,

@@ -7,6 +7,7 @@ negative-index checks, and link into a binary that has no Python in it.
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, cast
 
+import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils, imputils
@@ -176,11 +177,15 @@ def specialise(typing: Any, cpu: Any, table: Any, index: Any, function: Any, res
     """Call the inlined `function(cpu, *row, *rest)` for row `index` of a table of the family's.
 
     numba compiles the function once, and LLVM makes a copy for each row, in which the row's
-    values are constants. An empty row does nothing.
+    values are constants. An empty row does nothing. In place of a table's name, a number stands
+    for the numbers below it.
     """
-    if not isinstance(table, types.StringLiteral):
+    if isinstance(table, types.StringLiteral):
+        rows = getattr(cpu.family, table.literal_value)
+    elif isinstance(table, types.IntegerLiteral):
+        rows = [(number,) for number in range(table.literal_value)]
+    else:
         return None
-    rows = getattr(cpu.family, table.literal_value)
     rest = types.Tuple([types.unliteral(each) for each in rest])
     kinds = (cpu, *[types.int64] * len(rows[0]), *rest)
     signature = typing.resolve_function_type(function, kinds, {})
@@ -203,6 +208,12 @@ def specialise(typing: Any, cpu: Any, table: Any, index: Any, function: Any, res
         return context.get_dummy_value()
 
     return types.none(cpu, table, types.int64, function, rest), emit
+
+
+@inlined
+def float_at(words: Pointer, index: int) -> float:
+    """The f32 that the host left among a call's integers."""
+    return view(at(words, index), np.float32)[0]  # type: ignore[no-any-return]
 
 
 @inlined

@@ -257,6 +257,20 @@ def where_less(_: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
 
 
 @primitive
+def where_equal(_: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
+    return lanewise(
+        (x, y, then, otherwise), lambda b, x, y, t, o: b.select(b.fcmp_ordered("==", x, y), t, o)
+    )
+
+
+@inlined
+def clamp(x: Vector, low: Vector, high: Vector) -> Vector:
+    """NaN stays NaN."""
+    x = where_less(x, low, low, x)
+    return where_less(high, x, high, x)
+
+
+@primitive
 def power_of_two(_: Any, exponent: Any) -> Any:
     """`2 ** exponent`, for whole numbers from -126 to 127."""
 

@@ -58,17 +58,23 @@ load_byte_pairs = _loader(_I8, 2, "sext", _I16)  # two to a lane, as i16
 load_halves = _loader(_I16, 1, "zext", _I32)  # the bits of one f16 to a lane
 
 
-@primitive
-def store_halves(_: Any, pointer: Any, vector: Any) -> Any:
-    """The low 16 bits of each lane."""
+def _storer(element: Any) -> Callable[..., Any]:
+    def define(_: Any, pointer: Any, vector: Any) -> Any:
+        def emit(context: Any, builder: Any, _s: Any, arguments: Any) -> Any:
+            lanes = _Lanes(builder, vector.lanes)
+            low = builder.trunc(lanes.read(arguments[1]), lanes.of(element))
+            address = builder.bitcast(arguments[0], low.type.as_pointer())
+            builder.store(low, address, align=element.width // 8)
+            return context.get_dummy_value()
 
-    def emit(context: Any, builder: Any, _s: Any, arguments: Any) -> Any:
-        lanes = _Lanes(builder, vector.lanes)
-        halves = builder.trunc(lanes.read(arguments[1]), lanes.of(_I16))
-        builder.store(halves, builder.bitcast(arguments[0], halves.type.as_pointer()), align=2)
-        return context.get_dummy_value()
+        return types.none(pointer, vector), emit
 
-    return types.none(pointer, vector), emit
+    return primitive(define)
+
+
+# Each takes (pointer, vector), and stores the low bits of each lane.
+store_halves = _storer(_I16)
+store_bytes = _storer(_I8)
 
 
 def _repeater(element: Any, each: int) -> Callable[..., Any]:
@@ -97,6 +103,20 @@ repeat_half = _repeater(_F16, 2)
 @primitive
 def add_words(_: Any, x: Any, y: Any) -> Any:
     return _on_words((x, y), lambda builder, _, x, y: builder.add(x, y))
+
+
+@primitive
+def signed_bits(_: Any, x: Any, first: Any, count: Any) -> Any:
+    """`count` bits of each lane, from bit `first` up, as a signed number. Both are constants."""
+    if not (isinstance(first, types.IntegerLiteral) and isinstance(count, types.IntegerLiteral)):
+        return None
+
+    def emit(_c: Any, builder: Any, _s: Any, arguments: Any) -> Any:
+        lanes, spare = _Lanes(builder, x.lanes), 32 - count.literal_value
+        raised = builder.shl(lanes.read(arguments[0]), lanes.constant(spare - first.literal_value))
+        return lanes.read(builder.ashr(raised, lanes.constant(spare)), _F32)
+
+    return x(x, first, count), emit
 
 
 @primitive
@@ -218,3 +238,22 @@ def _product(arithmetic: Arithmetic, operation: Callable[..., Any]) -> Callable[
 fma_halves = _product(Arithmetic.HALF, _half_products)
 dot_pairs = _product(Arithmetic.PAIRS, _pair_products)
 dot_quads = _product(Arithmetic.QUADS, _quad_products)
+
+
+@primitive
+def dot_bytes(_: Any, cpu: Any, unsigned: Any, signed: Any, sums: Any) -> Any:
+    """`sums` plus the four products of each lane's bytes. Fast only where `cpu.vnni`."""
+
+    def in_hardware(b: Any, lanes: _Lanes, x: Any, y: Any, sums: Any) -> Any:
+        name = f"llvm.x86.avx512.vpdpbusd.{32 * lanes.count}"
+        return call_llvm(b, name, sums.type, sums, *(lanes.read(each, _I8, 4) for each in (x, y)))
+
+    def in_software(b: Any, lanes: _Lanes, x: Any, y: Any, sums: Any) -> Any:
+        c = lanes.constant
+        for shift in (0, 8, 16, 24):
+            left, right = b.lshr(b.shl(x, c(shift)), c(24)), b.ashr(b.shl(y, c(shift)), c(24))
+            sums = b.add(sums, b.mul(left, right))
+        return sums
+
+    operation = in_hardware if cpu.family.vnni else in_software
+    return _with_family(cpu, (unsigned, signed, sums), operation)

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from benchkit.kernels import words
 from benchkit.kernels.families import Family
 from benchkit.kernels.lang import (
     Pointer,
@@ -14,6 +13,7 @@ from benchkit.kernels.lang import (
     specialise,
     stack,
 )
+from benchkit.kernels.matmul.arithmetic import load_operand, multiply_add, repeat_lane
 from benchkit.kernels.matmul.elements import (
     Destination,
     Extent,
@@ -25,9 +25,6 @@ from benchkit.kernels.matmul.elements import (
 from benchkit.kernels.matmul.packing import strip_index
 from benchkit.kernels.matmul.pool import Arithmetic, DType
 from benchkit.kernels.simd import (
-    Vector,
-    fma,
-    lane,
     load,
     prefetch,
     registers,
@@ -222,40 +219,14 @@ def _rank_one(
     by_lane = cpu.by_lane and not direct
     if by_lane:
         for group in range(rows // cpu.lanes):
-            loaded[vectors + group] = _load_rows(cpu, arithmetic, at(a, group * cpu.lanes))
+            loaded[vectors + group] = load_operand(cpu, arithmetic, at(a, group * cpu.lanes))
         for v in range(vectors):
             loaded[v] = load(cpu, b, b_offsets[v])
     for row in range(rows):
         if by_lane:
-            x = _repeat_lane(cpu, arithmetic, loaded[vectors + row // cpu.lanes], row % cpu.lanes)
+            x = repeat_lane(cpu, arithmetic, loaded[vectors + row // cpu.lanes], row % cpu.lanes)
         else:
             x = splat(cpu, a[a_offsets[row]])
         for v in range(vectors):
             y = loaded[v] if by_lane else load(cpu, b, b_offsets[v])
-            sums[row * vectors + v] = _multiply_add(cpu, arithmetic, x, y, sums[row * vectors + v])
-
-
-@inlined
-def _load_rows(cpu: Family, arithmetic: int, a: Pointer) -> Vector:
-    return load(cpu, a, 0) if arithmetic == Arithmetic.FLOAT else words.load_words(cpu, a)
-
-
-@inlined
-def _repeat_lane(cpu: Family, arithmetic: int, vector: Vector, index: int) -> Vector:
-    """In the arithmetic's own element type, or LLVM will not fold it into the multiplication."""
-    if arithmetic == Arithmetic.FLOAT:
-        return splat(cpu, lane(vector, index))
-    if arithmetic == Arithmetic.HALF:
-        return words.repeat_half(vector, 2 * index)
-    return words.repeat_word(vector, index)
-
-
-@inlined
-def _multiply_add(cpu: Family, arithmetic: int, x: Vector, y: Vector, sums: Vector) -> Vector:
-    if arithmetic == Arithmetic.HALF:
-        return words.fma_halves(cpu, x, y, sums)
-    if arithmetic == Arithmetic.PAIRS:
-        return words.dot_pairs(cpu, x, y, sums)
-    if arithmetic == Arithmetic.QUADS:
-        return words.dot_quads(cpu, x, y, sums)
-    return fma(x, y, sums)
+            sums[row * vectors + v] = multiply_add(cpu, arithmetic, x, y, sums[row * vectors + v])

@@ -7,18 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
-from benchkit.config.catalog import MAX_MODEL_BYTES
-from benchkit.errors import BenchkitError
+from benchkit.models.nets.files import ModelError as ModelError
+from benchkit.models.nets.files import data_files, load_structure, unsound
 from benchkit.models.tensor import Array
 
 _STANDARD = ("", "ai.onnx")
-
-
-class ModelError(BenchkitError):
-    """The model cannot be run. The message continues "FILE: "."""
 
 
 @dataclass(frozen=True)
@@ -42,24 +37,24 @@ class Graph:
     outputs: tuple[str, ...]
 
 
-def read_graph(path: Path) -> Graph:
-    if path.stat().st_size > MAX_MODEL_BYTES:
-        raise ModelError("larger than 2 GiB, the limit for an ONNX file.")
+def model_files(path: Path) -> list[Path]:
+    """The model's own file, then those that hold its external data."""
     try:
-        model = onnx.load_model_from_string(path.read_bytes())
-        if not model.graph.output:
-            raise ValueError("it has no outputs")
-        if any(each.data_location == each.EXTERNAL for each in model.graph.initializer):
-            raise ModelError("keeps its weights in other files. Save it as one file.")
-        return _graph(model)
-    except (DecodeError, ValueError, TypeError, KeyError) as fault:
-        raise ModelError(
-            f"not a sound ONNX model ({fault}). Export or download it again; "
-            "in a git clone, it may be a Git LFS pointer."
-        ) from None
+        return [path, *data_files(path, load_structure(path))]
+    except ModelError:
+        return [path]  # lowering will say what is wrong with it
 
 
-def _graph(model: onnx.ModelProto) -> Graph:
+def read_graph(path: Path) -> Graph:
+    model = load_structure(path)
+    data_files(path, model)
+    try:
+        return graph_of(model, path.parent)
+    except (ValueError, TypeError, KeyError, onnx.checker.ValidationError) as fault:
+        raise unsound(fault) from None
+
+
+def graph_of(model: onnx.ModelProto, folder: Path = Path()) -> Graph:
     opset = max(
         (each.version for each in model.opset_import if each.domain in _STANDARD), default=0
     )
@@ -71,7 +66,9 @@ def _graph(model: onnx.ModelProto) -> Graph:
         each.type.HasField("tensor_type") for each in (*model.graph.input, *model.graph.output)
     ):
         raise ModelError("takes or gives a sequence or a map. Export it with tensors only.")
-    constants = {each.name: numpy_helper.to_array(each) for each in model.graph.initializer}
+    constants = {
+        each.name: numpy_helper.to_array(each, str(folder)) for each in model.graph.initializer
+    }
     nodes = tuple(
         Node(
             op=node.op_type if node.domain in _STANDARD else f"{node.domain}.{node.op_type}",

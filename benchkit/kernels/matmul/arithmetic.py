@@ -1,0 +1,33 @@
+"""What a tile does with its words, in each arithmetic."""
+
+from benchkit.kernels import words
+from benchkit.kernels.families import Family
+from benchkit.kernels.lang import Pointer, inlined
+from benchkit.kernels.matmul.pool import Arithmetic
+from benchkit.kernels.simd import Vector, fma, lane, load, splat
+
+
+@inlined
+def load_operand(cpu: Family, arithmetic: int, a: Pointer) -> Vector:
+    return load(cpu, a, 0) if arithmetic == Arithmetic.FLOAT else words.load_words(cpu, a)
+
+
+@inlined
+def repeat_lane(cpu: Family, arithmetic: int, vector: Vector, index: int) -> Vector:
+    """In the arithmetic's own element type, or LLVM will not fold it into the multiplication."""
+    if arithmetic == Arithmetic.FLOAT:
+        return splat(cpu, lane(vector, index))
+    if arithmetic == Arithmetic.HALF:
+        return words.repeat_half(vector, 2 * index)
+    return words.repeat_word(vector, index)
+
+
+@inlined
+def multiply_add(cpu: Family, arithmetic: int, x: Vector, y: Vector, sums: Vector) -> Vector:
+    if arithmetic == Arithmetic.HALF:
+        return words.fma_halves(cpu, x, y, sums)
+    if arithmetic == Arithmetic.PAIRS:
+        return words.dot_pairs(cpu, x, y, sums)
+    if arithmetic == Arithmetic.QUADS:
+        return words.dot_quads(cpu, x, y, sums)
+    return fma(x, y, sums)

@@ -1,0 +1,71 @@
+"""Opens an ONNX file, and finds the files that hold its external data."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from benchkit.config.catalog import MAX_MODEL_BYTES
+from benchkit.errors import BenchkitError
+
+
+class ModelError(BenchkitError):
+    """The model cannot be run. The message continues "FILE: "."""
+
+
+def unsound(fault: object) -> ModelError:
+    return ModelError(
+        f"not a sound ONNX model ({fault}). Export or download it again; "
+        "in a git clone, it may be a Git LFS pointer."
+    )
+
+
+def load_structure(path: Path) -> onnx.ModelProto:
+    """Without its external data."""
+    if path.stat().st_size > min(MAX_MODEL_BYTES, 2**31):
+        raise ModelError(
+            "larger than 2 GiB, the limit for an ONNX file. Save its weights as external data."
+        )
+    try:
+        model = onnx.load_model_from_string(path.read_bytes())
+    except DecodeError as fault:
+        raise unsound(fault) from None
+    if not model.graph.output:
+        raise unsound("it has no outputs")
+    return model
+
+
+def data_files(path: Path, model: onnx.ModelProto) -> list[Path]:
+    """Each is checked to lie in the model's folder, and to be as long as the model says."""
+    ends: dict[str, int] = {}
+    for tensor in _tensors(model.graph):
+        if tensor.data_location == tensor.EXTERNAL:
+            place = {each.key: each.value for each in tensor.external_data}
+            try:
+                name = place["location"]
+                end = int(place.get("offset") or 0) + int(place.get("length") or 0)
+            except (KeyError, ValueError):
+                raise unsound(f"it does not say where {tensor.name!r} is") from None
+            ends[name] = max(end, ends.get(name, 0))
+    for name, end in ends.items():
+        if not name.isprintable() or Path(name).is_absolute() or ".." in Path(name).parts:
+            raise ModelError(
+                f"keeps weights in {name!r}, outside its own folder. Save them beside it."
+            )
+        if not (file := path.parent / name).is_file():
+            raise ModelError(f"keeps weights in {name!r}, which is missing. Put it beside it.")
+        if (size := file.stat().st_size) < end:
+            raise ModelError(
+                f"needs {end} bytes of {name!r}, which has {size}. Copy or download that again."
+            )
+    return [path.parent / name for name in sorted(ends)]
+
+
+def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    yield from graph.initializer
+    for attribute in (each for node in graph.node for each in node.attribute):
+        if attribute.HasField("t"):
+            yield attribute.t
+        if attribute.HasField("g"):
+            yield from _tensors(attribute.g)
