@@ -2,13 +2,14 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from benchkit.cache import Blob
 from benchkit.errors import BenchkitError
 
 NOT_EXECUTABLE, NOT_FOUND = 126, 127
+SLOWEST_BYTES_A_SECOND = 50_000  # that a link is given time for
 
 
 class LinkError(BenchkitError):
@@ -35,8 +36,11 @@ class Board(ABC):
     emulator: tuple[str, ...] = ()
 
     @abstractmethod
-    def run(self, command: Sequence[str], timeout: float) -> Completed:
-        """Whatever ends this call, a timeout or Ctrl-C included, also ends the process."""
+    def run(self, command: Sequence[str], timeout: float, feed: Sequence[Blob] = ()) -> Completed:
+        """Whatever ends this call, a timeout or Ctrl-C included, also ends the process.
+
+        `feed` goes to its standard input. The time on a link is not held against `timeout`.
+        """
 
     @abstractmethod
     def survey(self, patterns: Sequence[str]) -> Survey:
@@ -63,6 +67,14 @@ class Board(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+
+def blocks_of(blobs: Sequence[Blob], advance: Callable[[int], object] = int) -> Iterator[bytes]:
+    for blob in blobs:
+        with blob.path.open("rb") as file:
+            while block := file.read(1 << 18):
+                yield block
+                advance(len(block))
 
 
 def require_intact(blobs: Sequence[Blob]) -> None:

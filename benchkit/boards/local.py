@@ -2,9 +2,11 @@
 
 import contextlib
 import glob
+import os
 import platform
 import subprocess
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchkit import cache
@@ -14,23 +16,44 @@ from benchkit.boards.board import (
     Board,
     Completed,
     Survey,
+    blocks_of,
     hide_words,
     require_intact,
 )
 from benchkit.cache import Blob
 
 
+@contextlib.contextmanager
+def _piped(feed: Sequence[Blob]) -> Iterator[int]:
+    if not feed:
+        yield subprocess.DEVNULL
+        return
+    outlet, inlet = os.pipe()
+
+    def write() -> None:
+        # A process that stops reading says why in its own output.
+        with contextlib.suppress(OSError), os.fdopen(inlet, "wb") as pipe:
+            pipe.writelines(blocks_of(feed))
+
+    threading.Thread(target=write, daemon=True).start()
+    try:
+        yield outlet
+    finally:
+        os.close(outlet)
+
+
 class LocalBoard(Board):
-    def run(self, command: Sequence[str], timeout: float) -> Completed:
+    def run(self, command: Sequence[str], timeout: float, feed: Sequence[Blob] = ()) -> Completed:
         try:
-            done = subprocess.run(
-                command,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                timeout=timeout,
-            )
+            with _piped(feed) as stdin:
+                done = subprocess.run(
+                    command,
+                    stdin=stdin,
+                    capture_output=True,
+                    text=True,
+                    errors="replace",
+                    timeout=timeout,
+                )
         except subprocess.TimeoutExpired:
             return Completed(None, "", "")
         except OSError as fault:

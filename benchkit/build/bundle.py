@@ -47,6 +47,7 @@ class Bundle:
     skipped: tuple[Problem, ...]
     failed: tuple[Problem, ...]
     tools: Mapping[str, str]
+    can_stream: bool = True  # older runners read only files
 
     @property
     def files(self) -> list[Blob]:
@@ -88,6 +89,7 @@ class Bundle:
                 skipped=tuple(Problem(**problem) for problem in index["skipped"]),
                 failed=tuple(Problem(**problem) for problem in index["failed"]),
                 tools=index["tools"],
+                can_stream=index.get("can_stream", False),
             )
         except (ValueError, KeyError, TypeError) as fault:
             raise BenchkitError(f"{source} is not a bundle ({fault!r}). Build it again.") from None

@@ -52,6 +52,7 @@ class Target:
     continues: dict[str, str] | None = None
     tuning: Tuning = field(default_factory=dict)
     sources: Mapping[str, Path] = field(default_factory=dict)  # the file that set each key
+    stream_weights: bool = False
 
     @property
     def host_variable(self) -> str:
@@ -77,6 +78,10 @@ def _continues(table: Table, key: str) -> dict[str, str]:
 
 def _text(table: Table, key: str) -> str:
     return table.require(key, str).strip()
+
+
+def _switch(table: Table, key: str) -> bool:
+    return table.require(key, bool)
 
 
 def _host(table: Table, key: str) -> str:
@@ -107,6 +112,7 @@ _READERS: dict[str, Callable[[Table, str], Any]] = {
     "python": _text,
     "bench_timeout": lambda table, key: table.between(key, int, 1, 86400),
     "continues": _continues,
+    "stream_weights": _switch,
 }
 
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from benchkit import cache, console
 from benchkit.boards.access import Access
@@ -11,7 +11,7 @@ from benchkit.boards.probe import Probe
 from benchkit.build import jit, sources, wheels
 from benchkit.build.bundle import Bundle
 from benchkit.cache import Blob
-from benchkit.errors import BenchkitError, last_line
+from benchkit.errors import BenchkitError, InputError, last_line
 from benchkit.measure.failures import lacking
 from benchkit.runner.protocol import End, Transcript
 
@@ -30,12 +30,25 @@ class Deployment:
     compile_seconds: float | None
     compile_cached: bool
     tools: Mapping[str, str] = field(default_factory=dict)
+    streams: bool = False  # each sample is sent its program and weights, and the board keeps none
 
 
 def deploy(access: Access, board: Board, probe: Probe, bundle: Bundle) -> Deployment:
-    if bundle.mode == "jit":
-        return _deploy_source(access, board, probe, bundle)
-    runner, uploaded = bundle.runner, board.place(bundle.files)
+    if access.target.stream_weights and not bundle.can_stream:
+        raise InputError(
+            "that commit's runner is too old to have its weights streamed. "
+            "Leave out --stream-weights, and `stream_weights` in the target's file."
+        )
+    place = _deploy_source if bundle.mode == "jit" else _deploy_binary
+    return replace(place(access, board, probe, bundle), streams=access.target.stream_weights)
+
+
+def stored_files(access: Access, bundle: Bundle) -> list[Blob]:
+    return [bundle.runner.file] if access.target.stream_weights else bundle.files
+
+
+def _deploy_binary(access: Access, board: Board, probe: Probe, bundle: Bundle) -> Deployment:
+    runner, uploaded = bundle.runner, board.place(stored_files(access, bundle))
     tools = {}
     if board.emulator:
         said = board.run([board.emulator[0], "--version"], _PROBE_SECONDS).stdout
@@ -74,7 +87,7 @@ def _deploy_source(access: Access, board: Board, probe: Probe, bundle: Bundle) -
         site = board.path(f"python/{cache.key_of([wheel.sha256 for wheel in needed])[:16]}")
         # -I and -S keep the board's own packages out of it.
         python = (target.python, "-I", "-S", board.locate(source), site)
-    uploaded = board.place([*bundle.files, *needed])
+    uploaded = board.place([*stored_files(access, bundle), *needed])
 
     def attempt(*arguments: str) -> Completed:
         done = board.run([*python, *arguments], _JIT_SECONDS)

@@ -4,6 +4,7 @@ import statistics
 from dataclasses import dataclass, field, replace
 
 from benchkit import console
+from benchkit.boards.board import SLOWEST_BYTES_A_SECOND, require_intact
 from benchkit.build.bundle import BuiltBench
 from benchkit.measure.deployment import Deployment
 from benchkit.measure.failures import explain
@@ -49,9 +50,15 @@ def take_sample(
 ) -> Sample | Problem:
     """`slot` chooses among the kernels of a program that has its whole pool."""
     outcome = _attempt(deployment, bench, budget, slot)
+    if not isinstance(outcome, Problem):
+        return outcome
     # An SD card that lost a file's content must not pass for a broken kernel.
-    files = [deployment.bundle.runner.file, bench.program, bench.weights]
-    if isinstance(outcome, Problem) and deployment.board.repair(files):
+    stored = [deployment.bundle.runner.file]
+    if deployment.streams:
+        require_intact([bench.program, bench.weights])
+    else:
+        stored += [bench.program, bench.weights]
+    if deployment.board.repair(stored):
         console.warn(f"a file of {bench.name} was damaged on the board, and has been replaced")
         outcome = _attempt(deployment, bench, budget, slot)
     return outcome
@@ -62,6 +69,9 @@ def _attempt(
 ) -> Sample | Problem:
     board, probe = deployment.board, deployment.probe
     threads = min(bench.threads or probe.physical_cores, protocol.MAX_THREADS)
+    blobs = bench.program, bench.weights
+    feed = blobs if deployment.streams else ()
+    sending_seconds = sum(blob.size for blob in feed) // SLOWEST_BYTES_A_SECOND
     numbers = (
         ",".join(map(str, probe.cores[:threads])),
         threads,
@@ -69,10 +79,12 @@ def _attempt(
         round(budget.warm_up_seconds * 1e9),
         round(budget.measure_seconds * 1e9),
         budget.least_batches,
-        budget.timeout_seconds + _GRACE_SECONDS,
+        budget.timeout_seconds + _GRACE_SECONDS + sending_seconds,
     )
-    files = board.locate(bench.program), board.locate(bench.weights)
-    done = board.run([*deployment.command, *files, *map(str, numbers)], budget.timeout_seconds)
+    files = [f"-{blob.size}" if feed else board.locate(blob) for blob in blobs]
+    done = board.run(
+        [*deployment.command, *files, *map(str, numbers)], budget.timeout_seconds, feed
+    )
     said = Transcript.parse(done.stdout)
     loops, batches, end = said.number("loops"), said.numbers("batch_ns"), said.number("end")
     understood = said.number("protocol") == protocol.VERSION

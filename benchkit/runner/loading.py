@@ -6,18 +6,41 @@ from benchkit.kernels.families import Family
 from benchkit.kernels.lang import Pointer, at, is_null, kernel, null, view
 from benchkit.runner import layout, system
 from benchkit.runner.addressing import first_call, next_call, operand, port
+from benchkit.runner.lines import parse_integer
 
 _PAGE = 4096
+_STREAMED = ord("-")
+
+
+@kernel
+def load_clock() -> int:
+    """Stands still while a file is streamed in, so that transfer never counts as load time."""
+    return int(system.clock() - system.receiving_ns())
+
+
+@kernel
+def _size(path: Pointer) -> int:
+    return -parse_integer(path) if path[0] == _STREAMED else int(system.file_size(path))
+
+
+@kernel
+def _read(path: Pointer, destination: Pointer, size: int) -> bool:
+    if path[0] != _STREAMED:
+        return bool(system.read_file(path, destination, size) == size)
+    # Faulting the pages in is part of loading, so it is done while the clock runs.
+    for offset in range(0, size, _PAGE):
+        destination[offset] = 0
+    return bool(system.receive(destination, size) == size)
 
 
 @kernel
 def read_program(cpu: Family, path: Pointer) -> Pointer:
     """The program's words, or null if the file is not a sound program for these kernels."""
-    size = system.file_size(path)
+    size = _size(path)
     if size < layout.HEADER_WORDS * layout.WORD:
         return null(np.int64)
     data = system.allocate(size)
-    if is_null(data) or system.read_file(path, data, size) != size:
+    if is_null(data) or not _read(path, data, size):
         return null(np.int64)
     program = view(data, np.int64)
     ours = program[layout.H_MAGIC] == layout.MAGIC and program[layout.H_VERSION] == layout.VERSION
@@ -67,10 +90,7 @@ def _in_range(program: Pointer, address: Pointer) -> bool:
 def load_memory(program: Pointer, weights_path: Pointer, memory: Pointer) -> bool:
     """Read the weights, fault the arena in, and put the inputs in their places."""
     size = program[layout.H_WEIGHT_BYTES]
-    if (
-        system.file_size(weights_path) != size
-        or system.read_file(weights_path, memory, size) != size
-    ):
+    if _size(weights_path) != size or not _read(weights_path, memory, size):
         return False
     for offset in range(size, program[layout.H_HOST_BYTES], _PAGE):
         memory[offset] = 0

@@ -10,7 +10,7 @@ from benchkit.runner import layout, protocol, system, teams
 from benchkit.runner.checking import outputs_are_right, spoil_outputs
 from benchkit.runner.executor import execute, work
 from benchkit.runner.lines import parse_integer, parse_list, say
-from benchkit.runner.loading import load_memory, read_program
+from benchkit.runner.loading import load_clock, load_memory, read_program
 from benchkit.runner.protocol import MAX_THREADS, End
 
 # Many short batches let the median step over an interruption that a few long ones would absorb.
@@ -60,7 +60,7 @@ def _run(cpu: Family, count: int, arguments: Pointer) -> int:
     say(text("core"), cores[0] if pinned == 1 else -1)
     say(text("spins"), 1 if teams.spins(team) else 0)
 
-    started = system.clock()
+    started = load_clock()
     program = read_program(cpu, arguments[protocol.PROGRAM])
     if is_null(program):
         return End.BAD_PROGRAM.value
@@ -74,7 +74,7 @@ def _run(cpu: Family, count: int, arguments: Pointer) -> int:
         return End.BAD_WEIGHTS.value
     teams.give_program(team, program, memory)
     execute(cpu, team, 0, program[layout.H_SETUP_CALLS])
-    say(text("ready_ns"), system.clock() - started)
+    say(text("ready_ns"), load_clock() - started)
     say(text("arena_bytes"), program[layout.H_HOST_BYTES] - program[layout.H_WEIGHT_BYTES])
     say(text("resident_bytes"), system.resident())
     return End.OK.value if _measure(cpu, team, arguments) else End.WRONG_OUTPUT.value

@@ -21,6 +21,7 @@ _INT, _ADDRESS, _TEXT = ctypes.c_int64, ctypes.c_void_p, ctypes.c_char_p
 SYMBOLS: dict[str, Any] = {}
 ABSENT = ctypes.CFUNCTYPE(_INT)(lambda: 1)  # for a unit of kernels that no program calls
 _allocations: list[mmap.mmap] = []
+_receipts_ns: list[int] = []
 _sleepers = threading.Condition()
 _entries: list[Callable[[int, Any], int]] = []
 
@@ -77,6 +78,23 @@ def bk_read_file(path: bytes, destination: int, size: int) -> int:
             return file.readinto((ctypes.c_char * size).from_address(destination))
     except OSError:
         return -1
+
+
+@_exported(_INT, _ADDRESS, _INT)
+def bk_receive(destination: int, size: int) -> int:
+    started = time.perf_counter_ns()
+    try:
+        room = (ctypes.c_char * size).from_address(destination)
+        return int(sys.stdin.buffer.readinto(room))  # type: ignore[union-attr]
+    except OSError:
+        return -1
+    finally:
+        _receipts_ns.append(time.perf_counter_ns() - started)
+
+
+@_exported(_INT)
+def bk_receiving_ns() -> int:
+    return sum(_receipts_ns)
 
 
 @_exported(_INT, _ADDRESS, _INT)

@@ -12,6 +12,10 @@ allocate = types.ExternalFunction("bk_allocate", _BYTES(_INT))
 file_size = types.ExternalFunction("bk_file_size", _INT(_BYTES))
 # (path, destination, bytes): how many bytes were read.
 read_file = types.ExternalFunction("bk_read_file", _INT(_BYTES, _BYTES, _INT))
+# (destination, bytes): how many bytes were read from standard input.
+receive = types.ExternalFunction("bk_receive", _INT(_BYTES, _INT))
+# The nanoseconds spent in `receive` so far.
+receiving_ns = types.ExternalFunction("bk_receiving_ns", _INT())
 # (source, bytes), to standard output.
 write = types.ExternalFunction("bk_write", _INT(_BYTES, _INT))
 # Pins this thread. 1 if reading the affinity back confirms it, 0 if not, -1 if the OS cannot pin.

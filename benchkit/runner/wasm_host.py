@@ -39,6 +39,7 @@ def main(folder: str, module: str, *given: str) -> int:
     for index in (protocol.PROGRAM, protocol.WEIGHTS):
         arguments[index] = Path(arguments[index]).name
     wasi.argv = ["runner", *arguments]
+    wasi.inherit_stdin()
     wasi.inherit_stdout()
     store, linker = wasmtime.Store(engine), wasmtime.Linker(engine)
     store.set_wasi(wasi)

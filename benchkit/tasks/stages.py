@@ -11,7 +11,7 @@ from benchkit.config.catalog import load_catalog
 from benchkit.config.project import Project
 from benchkit.config.target import Target
 from benchkit.errors import InputError, Status
-from benchkit.measure.deployment import Deployment, deploy
+from benchkit.measure.deployment import Deployment, deploy, stored_files
 from benchkit.models.locating import locate
 from benchkit.tasks.selection import Selection, for_each, one_of
 
@@ -39,7 +39,7 @@ def build_targets(selection: Selection) -> Status:
 def deploy_targets(selection: Selection, accesses: Sequence[Access]) -> Status:
     def upload(access: Access) -> Status:
         with prepared(access, lambda probe: selection.build(access.target, probe)) as deployment:
-            if deployment.board.repair(deployment.bundle.files):
+            if deployment.board.repair(stored_files(access, deployment.bundle)):
                 console.warn("some files were damaged on the board, and have been replaced")
             sent = (
                 console.amount(deployment.uploaded_bytes)

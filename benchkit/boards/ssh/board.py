@@ -4,11 +4,18 @@ import contextlib
 import hashlib
 import shlex
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from benchkit import console
-from benchkit.boards.board import Board, Completed, Survey, require_intact
+from benchkit.boards.board import (
+    SLOWEST_BYTES_A_SECOND,
+    Board,
+    Completed,
+    Survey,
+    blocks_of,
+    require_intact,
+)
 from benchkit.boards.ssh.link import Link
 from benchkit.boards.ssh.settings import route
 from benchkit.boards.ssh.shell import run_script, supervised
@@ -16,7 +23,6 @@ from benchkit.cache import Blob
 from benchkit.errors import BenchkitError, last_line
 
 _STEP_SECONDS = 30
-_SLOWEST_BYTES_A_SECOND = 50_000
 
 
 class SshBoard(Board):
@@ -26,9 +32,14 @@ class SshBoard(Board):
         start = '"$HOME"/' if folder.startswith("~") else "/" if folder.startswith("/") else "./"
         self._where = start + place
 
-    def run(self, command: Sequence[str], timeout: float) -> Completed:
-        script = f"cd {self._where} 2>/dev/null\n{supervised(shlex.join(command))}"
-        return run_script(self._link, script, timeout)
+    def run(self, command: Sequence[str], timeout: float, feed: Sequence[Blob] = ()) -> Completed:
+        script = f"cd {self._where} 2>/dev/null\n{supervised(shlex.join(command), fed=bool(feed))}"
+        if not feed:
+            return run_script(self._link, script, timeout)
+        size = sum(blob.size for blob in feed)
+        with console.transfer("streaming to the board", size) as advance:
+            blocks = blocks_of(feed, advance)
+            return run_script(self._link, script, timeout, feed=blocks, lead=_allowance(size))
 
     def survey(self, patterns: Sequence[str]) -> Survey:
         mark = uuid.uuid4().hex
@@ -80,16 +91,12 @@ class SshBoard(Board):
         return total
 
     def _upload_one(self, blob: Blob, advance: Callable[[int], None]) -> None:
-        def blocks() -> Iterator[bytes]:
-            with blob.path.open("rb") as file:
-                while block := file.read(1 << 18):
-                    yield block
-                    advance(len(block))
-
         # It gets its name only once verified, so a name on the board means a whole file.
         partial, what = f"{blob.sha256}.{uuid.uuid4().hex[:8]}.part", "uploading"
         try:
-            self._step(what, self._in_files(f"cat > {partial}"), blob.size, blocks())
+            self._step(
+                what, self._in_files(f"cat > {partial}"), blob.size, blocks_of([blob], advance)
+            )
             if self._digest(partial, blob.size) != blob.sha256:
                 raise BenchkitError(f"{what} changed a file's content. Check the board's storage.")
             self._step(
@@ -124,9 +131,9 @@ class SshBoard(Board):
         cause = "it took too long" if done.status is None else self.hide(last_line(done.stderr))
         raise BenchkitError(
             f"{what} failed on the board: {cause}. Check its free space and permissions, "
-            "or set another `folder` for the target."
+            "set another `folder` for the target, or add --stream-weights."
         )
 
 
 def _allowance(size: int) -> float:
-    return _STEP_SECONDS + size / _SLOWEST_BYTES_A_SECOND
+    return _STEP_SECONDS + size / SLOWEST_BYTES_A_SECOND

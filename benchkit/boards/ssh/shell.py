@@ -33,19 +33,27 @@ _BOOTSTRAP = (
 _SUPERVISED = """\
 exec 3<&0
 alone=; command -v setsid >/dev/null && alone=setsid
-$alone {command} </dev/null 3<&- 4>&- &
-child=$!
-(read -r _ <&3; kill -9 $child) >/dev/null 2>&1 4>&- &
-watcher=$!
+{start}
 exec 2>/dev/null
 wait $child
 status=$?
 trap '' TERM; kill -9 $watcher; kill -9 -$child; kill -15 -$$; exit $status
 """
+_WATCHED = """\
+$alone {command} </dev/null 3<&- 4>&- &
+child=$!
+(read -r _ <&3; kill -9 $child) >/dev/null 2>&1 4>&- &
+watcher=$!"""
+# Here `cat` both feeds and watches. It is set loose, as `wait` would wait for a whole pipeline.
+_FED = """\
+watcher=; trap 'kill -9 $!' USR1
+{{ (cat <&3 && kill -USR1 $$) & }} 2>/dev/null 4>&- | $alone {command} 3<&- 4>&- &
+child=$!"""
 
 
-def supervised(command: str) -> str:
-    return _SUPERVISED.format(command=command)
+def supervised(command: str, *, fed: bool = False) -> str:
+    """A command that is `fed` reads the channel, which has to stay open until it ends."""
+    return _SUPERVISED.format(start=(_FED if fed else _WATCHED).format(command=command))
 
 
 class _Stream:
@@ -84,27 +92,32 @@ def run_script(
     *,
     feed: Iterable[bytes] | None = None,
     sink: Callable[[bytes], None] | None = None,
+    lead: float = 0,
 ) -> Completed:
-    """`feed` is the script's whole stdin. `sink`, if given, takes its stdout as bytes."""
+    """`feed` is the script's whole stdin. `sink`, if given, takes its stdout as bytes.
+
+    With a `lead`, feeding has that long before `timeout` begins, and stdin stays open after it.
+    """
     marker = f"benchkit-{uuid.uuid4().hex}"
     stdout, stderr = _Stream(f"{marker}\n".encode(), sink), _Stream(f"{marker}\n".encode())
     mark = f"echo {marker}; echo {marker} >&4"
     text = f"exec 4>&2; {mark}; trap '{mark}' EXIT\n{script}\n{_END}\n"
-    deadline = time.monotonic() + timeout
+    started = time.monotonic()
 
     def exchange(cancelled: threading.Event) -> tuple[bool, int | None]:
         with link.channel() as channel:
             try:
-                channel.settimeout(min(timeout, _STALL_SECONDS))
+                channel.settimeout(min(lead + timeout, _STALL_SECONDS))
                 channel.exec_command(_BOOTSTRAP)
-                _send(channel, text.encode(errors="surrogateescape"), feed, cancelled)
+                _send(channel, text.encode(errors="surrogateescape"), feed, cancelled, not lead)
+                deadline = (time.monotonic() if lead else started) + timeout
                 finished = _receive(channel, stdout, stderr, deadline, cancelled)
             finally:
                 answered = _hang_up(channel)
             return finished, channel.exit_status if answered else None
 
     try:
-        finished, status = link.within(timeout + 2 * GRACE_SECONDS, exchange)
+        finished, status = link.within(lead + timeout + 2 * GRACE_SECONDS, exchange)
     except FAULTS as fault:
         raise _lost(str(fault) or "no answer in time") from None
     if status is None:
@@ -128,6 +141,7 @@ def _send(
     script: bytes,
     feed: Iterable[bytes] | None,
     cancelled: threading.Event,
+    then_close: bool,
 ) -> None:
     try:
         channel.sendall(script)
@@ -137,7 +151,8 @@ def _send(
                     channel.sendall(block[start : start + _CHUNK])
                 if channel.exit_status_ready() or cancelled.is_set():
                     return
-            channel.shutdown_write()
+            if then_close:
+                channel.shutdown_write()
     except OSError:
         # A script that ends early, as on a full disk, says why in its output.
         if not channel.exit_status_ready():

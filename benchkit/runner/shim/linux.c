@@ -90,6 +90,8 @@ int64_t bk_read_file(const char *path, char *bytes, int64_t count) {
     return done;
 }
 
+int64_t os_read_input(char *bytes, int64_t count) { return transfer(READ, 0, bytes, count); }
+
 int64_t bk_write(const char *bytes, int64_t count) { return transfer(WRITE, 1, bytes, count); }
 
 int64_t bk_pin(int64_t core) {

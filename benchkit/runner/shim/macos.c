@@ -36,18 +36,25 @@ int64_t bk_file_size(const char *path) {
     return stat(path, &facts) == 0 ? facts.st_size : -1;
 }
 
-int64_t bk_read_file(const char *path, char *bytes, int64_t count) {
+static int64_t read_all(int file, char *bytes, int64_t count) {
     const int64_t most = 1 << 30; /* read refuses 2 GiB or more */
     int64_t done = 0, moved = 1;
-    int file = open(path, O_RDONLY);
-    if (file < 0) return -1;
     while (done < count && moved > 0) {
         moved = read(file, bytes + done, count - done < most ? count - done : most);
         if (moved > 0) done += moved;
     }
+    return done;
+}
+
+int64_t bk_read_file(const char *path, char *bytes, int64_t count) {
+    int file = open(path, O_RDONLY);
+    if (file < 0) return -1;
+    int64_t done = read_all(file, bytes, count);
     close(file);
     return done;
 }
+
+int64_t os_read_input(char *bytes, int64_t count) { return read_all(0, bytes, count); }
 
 int64_t bk_write(const char *bytes, int64_t count) { return write(1, bytes, count); }
 

@@ -46,6 +46,16 @@ const char *find_text(const char *haystack, const char *needle) {
     return 0;
 }
 
+static int64_t receiving_ns;
+
+int64_t bk_receive(char *bytes, int64_t count) {
+    int64_t started = bk_clock(), done = os_read_input(bytes, count);
+    receiving_ns += bk_clock() - started;
+    return done;
+}
+
+int64_t bk_receiving_ns(void) { return receiving_ns; }
+
 static int count_missing(const struct family *family, const uint64_t *words, int report) {
     int missing = 0;
     for (const struct need *need = family->needs; need->name; need++) {

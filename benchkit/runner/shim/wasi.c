@@ -54,18 +54,25 @@ int64_t bk_file_size(const char *path) {
     return size;
 }
 
-int64_t bk_read_file(const char *path, char *bytes, int64_t count) {
-    int file = open_file(path);
-    if (file < 0) return -1;
+static int64_t read_all(int file, char *bytes, int64_t count) {
     uint32_t done = 0, moved = 1;
     while (done < count && moved) {
         struct span rest = {bytes + done, (uint32_t)count - done};
         if (fd_read(file, &rest, 1, &moved)) break;
         done += moved;
     }
+    return done;
+}
+
+int64_t bk_read_file(const char *path, char *bytes, int64_t count) {
+    int file = open_file(path);
+    if (file < 0) return -1;
+    int64_t done = read_all(file, bytes, count);
     fd_close(file);
     return done;
 }
+
+int64_t os_read_input(char *bytes, int64_t count) { return read_all(0, bytes, count); }
 
 int64_t bk_write(const char *bytes, int64_t count) {
     struct span all = {bytes, (uint32_t)count};
