@@ -48,5 +48,5 @@ def stage(task: str) -> None:
     nox.session(name=task)(run)
 
 
-for name in ("build", "deploy", "bench", "hwbench"):
+for name in ("fetch", "build", "deploy", "smoke", "bench", "hwbench"):
     stage(name)

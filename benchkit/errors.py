@@ -29,6 +29,10 @@ class InputError(BenchkitError):
     status = Status.BAD_INPUT
 
 
+class UnfitError(BenchkitError):
+    """A bench is too large for this kind of board, and is skipped. The message has the figures."""
+
+
 class SettingError(InputError):
     """A target's setting turned out wrong in use. Whoever knows its file puts that in front."""
 

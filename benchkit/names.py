@@ -18,6 +18,13 @@ class BenchName:
     def __str__(self) -> str:
         return f"{self.kind}.{self.name}.{self.variant}"
 
+    def on_runtime(self, runtime: str) -> "BenchName":
+        if runtime == "cpu":
+            return self
+        # A language model's default variant is the name of its runtime.
+        is_named_for_it = (self.kind, self.variant) == ("llm", "cpu")
+        return replace(self, variant=runtime if is_named_for_it else f"{self.variant}_{runtime}")
+
     def on_threads(self, threads: int) -> "BenchName":
         suffix = {0: "_mt", 1: ""}.get(threads, f"_t{threads}")
         return replace(self, variant=self.variant + suffix)

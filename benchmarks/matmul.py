@@ -8,7 +8,6 @@ import argparse
 import os
 import random
 import statistics
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -22,9 +21,8 @@ from benchkit.measure import battery
 from benchkit.measure.deployment import Deployment
 from benchkit.measure.pool import PoolTimes
 from benchkit.measure.rounds import run_rounds
-from benchkit.measure.sample import Budget, Sample, take_sample
+from benchkit.measure.sample import Budget, insist, take_sample
 from benchkit.report.terminal import print_table
-from benchkit.result import Problem
 from benchkit.tasks.selection import Selection
 from benchkit.tasks.stages import prepared
 
@@ -42,12 +40,6 @@ def random_shapes(seed: int) -> list[Matmul]:
         (rng.randint(1, 2048), rng.randint(1, 2048), rng.randint(1, 2048)) for _ in range(15)
     ]
     return [Matmul(*sides) for sides in (*seeded_sides(seed, 15, 2048), *uniform)]
-
-
-def insist(outcome: Sample | Problem) -> Sample:
-    if isinstance(outcome, Problem):
-        sys.exit(f"{outcome.name}: {outcome.reason}")
-    return outcome
 
 
 class Contest:

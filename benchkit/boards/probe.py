@@ -1,17 +1,20 @@
 """Finds out what a board is, and which of its cores to measure on."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from benchkit.boards import memory
 from benchkit.boards.board import Board, Survey
-from benchkit.config.target import Target
+from benchkit.boards.local import LocalBoard
+from benchkit.config.target import THIS_MACHINE, Recipe, Target
 from benchkit.errors import InputError, SettingError
+from benchkit.kernels.families import families_of
 
 _CPUS = "/sys/devices/system/cpu"
 _FILES = (
     "/proc/cpuinfo",
-    "/proc/meminfo",
+    *memory.FILES,
     "/proc/self/status",
     "/proc/device-tree/model",
     f"{_CPUS}/cpu*/cpu_capacity",
@@ -44,6 +47,7 @@ class Probe:
     facts: dict[str, Any]  # stored with the run
     cores: tuple[int, ...]  # in the order that threads take them; -1 where there is no pinning
     physical_cores: int
+    room: memory.Room | None = None
 
 
 def probe(board: Board, target: Target) -> Probe:
@@ -61,6 +65,19 @@ def probe(board: Board, target: Target) -> Probe:
     return found
 
 
+def recipe_for(target: Target) -> Recipe:
+    """A binary that is only for this machine needs only the family that it would pick here."""
+    recipe = target.recipe
+    if not (target.name == target.host == THIS_MACHINE and recipe.mode == "aot"):
+        return recipe
+    cpuinfo = LocalBoard().survey(["/proc/cpuinfo"]).files.get("/proc/cpuinfo", "")
+    present, families = set(_features(cpuinfo, target)), families_of(recipe.platform.arch)
+    if not present or target.emulator:
+        return recipe
+    best = [name for name in recipe.kernels if present.issuperset(families[name].needs)][:1]
+    return replace(recipe, kernels=tuple(best) or recipe.kernels)
+
+
 def _describe_mac(board: Board, found: Probe) -> Probe:
     names = ("machdep.cpu.brand_string", "hw.physicalcpu", "hw.memsize")
     lines = board.run(["/usr/sbin/sysctl", "-n", *names], 30).stdout.splitlines()
@@ -73,7 +90,8 @@ def _describe_mac(board: Board, found: Probe) -> Probe:
         "physical_cores": cores,
         "memory_bytes": int(lines[2]),
     }
-    return Probe(found.facts | facts, (-1,) * cores, cores)
+    room = min(filter(None, (found.room, memory.installed(int(lines[2])))))
+    return Probe(found.facts | facts, (-1,) * cores, cores, room)
 
 
 def _check_platform(survey: Survey, target: Target) -> None:
@@ -102,7 +120,7 @@ def describe(survey: Survey, target: Target) -> Probe:
     def of_core(name: str) -> str:
         return files.get(f"{_CPUS}/cpu{core}/cpufreq/{name}", "").strip()
 
-    memory = re.search(r"MemTotal:\s*(\d+)", files.get("/proc/meminfo", ""))
+    total = re.search(r"MemTotal:\s*(\d+)", files.get("/proc/meminfo", ""))
     khz = of_core("cpuinfo_max_freq")
     facts = {
         "id": target.board_id,
@@ -112,14 +130,15 @@ def describe(survey: Survey, target: Target) -> Probe:
         "system": survey.system,
         "kernel": survey.release,
         "cores": len(models),
-        "memory_bytes": memory and int(memory[1]) * 1024,
+        "memory_bytes": total and int(total[1]) * 1024,
         "governor": of_core("scaling_governor"),
         "max_hz": khz.isdecimal() and int(khz) * 1000,
         "physical_cores": len(physical),
         "caches": _caches(files, core),
         "features": _features(files.get("/proc/cpuinfo", ""), target),
     }
-    return Probe({key: value for key, value in facts.items() if value}, cores, len(physical) or 1)
+    known = {key: value for key, value in facts.items() if value}
+    return Probe(known, cores, len(physical) or 1, memory.room_on(files, target.memory_mb))
 
 
 def _caches(files: dict[str, str], core: int | None) -> dict[str, int]:

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from benchkit.cache import Blob
+from benchkit.config.runtimes import CPU
 from benchkit.errors import BenchkitError
 from benchkit.names import BenchName
 from benchkit.result import Problem
@@ -36,6 +37,7 @@ class BuiltBench:
     kernels: Mapping[str, Sequence[str]] = field(default_factory=dict, hash=False)
     units: Sequence[str] = field(default_factory=list, hash=False)  # of kernels, that it calls
     facts: Mapping[str, Any] = field(default_factory=dict, hash=False)  # from its lowering
+    runtime: str = CPU
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,7 @@ class Bundle:
                         bench["kernels"],
                         bench.get("units", []),
                         bench.get("facts", {}),
+                        bench.get("runtime", CPU),
                     )
                     for bench in index["benches"]
                 ),

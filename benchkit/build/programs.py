@@ -1,16 +1,22 @@
 """Lowers a bench to its program, unless the cache already has it."""
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from benchkit import cache, console
 from benchkit.build import sources
 from benchkit.build.bundle import BuiltBench
 from benchkit.config.benches import Bandwidth, Bench, Llm, Matmul, Net, Peak
+from benchkit.config.catalog import Source
 from benchkit.config.platforms import Platform
+from benchkit.config.runtimes import CPU
 from benchkit.dispatch.dispatcher import Tuning
+from benchkit.errors import UnfitError
 from benchkit.models import locating
+from benchkit.models.archives import is_archive
 
 if TYPE_CHECKING:
     from benchkit.models.program import ProgramBuilder
@@ -23,9 +29,21 @@ _NOT_LOWERED = ("serial_name", "model", "optional", "threads")
 def build_program(bench: Bench, platform: Platform, tuning: Tuning) -> BuiltBench:
     code = sources.digest(sources.LOWERING), sources.versions(*TOOLS)
     key = cache.key_of(code, platform.arch, tuning, _identity(bench))
-    (program, weights), notes = cache.recall(key) or _lower(bench, platform, tuning, key)
+    if not (entry := cache.recall(key)):
+        try:
+            entry = _lower(bench, platform, tuning, key)
+        except UnfitError as fault:  # kept too: finding that out can take as long as lowering
+            entry = cache.remember(key, [], {"unfit": str(fault)})
+    if "unfit" in entry[1]:
+        raise UnfitError(entry[1]["unfit"])
+    (program, weights), notes = entry
     return BuiltBench(
-        name=bench.name, program=program, weights=weights, threads=bench.threads, **notes
+        name=bench.name,
+        program=program,
+        weights=weights,
+        threads=bench.threads,
+        runtime=getattr(bench, "runtime", CPU),
+        **notes,
     )
 
 
@@ -33,7 +51,28 @@ def _identity(bench: Bench) -> object:
     if not isinstance(bench, Net | Llm):
         return repr(replace(bench, threads=1))
     settings = {key: value for key, value in vars(bench).items() if key not in _NOT_LOWERED}
-    return bench.name.kind, locating.identity(locating.as_source(bench.model)), settings
+    source = locating.as_source(bench.model)
+    # First, as it refuses an unsound file sooner than a hash would be through it.
+    beside = _external_data(source) if isinstance(bench, Net) else []
+    return bench.name.kind, locating.identity(source), beside, settings
+
+
+def _external_data(source: Source) -> list[str]:
+    """The hashes of a local ONNX file's other files. Any other source's are in its identity."""
+    if not isinstance(path := source.files, Path) or is_archive(path):
+        return []
+
+    def find(_: Path) -> list[str]:
+        from benchkit.models.nets.files import data_files, load_structure
+
+        return [
+            os.path.relpath(each, path.parent) for each in data_files(path, load_structure(path))
+        ]
+
+    with locating.blaming(source):
+        files = [path.parent / name for name in cache.while_unchanged(path, "data files", find)]
+        # One that has gone is left for lowering to explain.
+        return [cache.known_digest(locating.checked(each)) for each in files if each.is_file()]
 
 
 def _lower(bench: Bench, platform: Platform, tuning: Tuning, key: str) -> cache.Entry:

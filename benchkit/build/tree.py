@@ -9,23 +9,27 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from benchkit import __version__, console
 from benchkit.build import aot, jit, programs, sources
-from benchkit.build.bundle import Bundle
-from benchkit.config.benches import Bench, Llm, Net
+from benchkit.build.bundle import BuiltBench, Bundle
+from benchkit.config.benches import Bench, Llm, Matmul, Net
 from benchkit.config.manifest import load_suite
 from benchkit.config.project import Project
+from benchkit.config.runtimes import CPU, RuntimeChoice
 from benchkit.config.target import Recipe
 from benchkit.dispatch.dispatcher import Tuning
-from benchkit.errors import BenchkitError, InputError, Status
+from benchkit.errors import BenchkitError, InputError, Status, UnfitError
 from benchkit.git import Repository
 from benchkit.models.download import DownloadError
 from benchkit.result import Problem
 
 _SECONDS = 3600
+_LIST_FAMILIES = (
+    "import sys; from benchkit.kernels.families import families_of as f; print(*f(sys.argv[1]))"
+)
 
 
 @dataclass(frozen=True)
@@ -35,34 +39,58 @@ class Request:
     pattern: str | None = None
     ladder: Sequence[int] = ()
     tuning: Tuning = field(default_factory=dict)
+    choice: RuntimeChoice = field(default_factory=RuntimeChoice)
 
 
 def build_tree(project: Project, request: Request) -> Bundle:
-    return build_benches(
-        load_suite(project, request.manifest, request.pattern, request.ladder), request
-    )
+    suite = load_suite(project, request.manifest, request.pattern, request.ladder, request.choice)
+    return build_benches(suite, request)
+
+
+def _obstacle(bench: Bench, recipe: Recipe) -> str | None:
+    if isinstance(bench, Matmul | Net | Llm) and bench.runtime != CPU:
+        return f"benchkit has no {bench.runtime} kernels yet, so no board has that runtime."
+    if bench.threads != 1 and recipe.platform.is_wasm:
+        return "wasm32-wasip1 has no threads."
+    return None
+
+
+def _is_excused(bench: Bench, fault: BenchkitError) -> bool:
+    is_optional = isinstance(bench, Net | Llm) and bench.optional
+    return isinstance(fault, UnfitError) or (is_optional and isinstance(fault, DownloadError))
 
 
 def build_benches(wanted: Sequence[Bench], request: Request) -> Bundle:
     """A bench that cannot be built is listed in the bundle, and the rest go on."""
     recipe = request.recipe
-    benches, skipped, failed = [], [], []
+    benches: list[BuiltBench] = []
+    skipped, failed, mistakes = [], [], []
+    # By serial bench: its other series would only meet the same fault, and as slowly.
+    faults: dict[str, BenchkitError] = {}
     for bench in wanted:
-        if bench.threads != 1 and recipe.platform.is_wasm:
-            skipped.append(Problem(str(bench.name), "wasm32-wasip1 has no threads."))
+        if reason := _obstacle(bench, recipe):
+            skipped.append(Problem(str(bench.name), reason))
             continue
-        try:
-            benches.append(programs.build_program(bench, recipe.platform, request.tuning))
-        except InputError as fault:
-            manifest = request.manifest or "the default manifest"
-            raise InputError(f"{manifest}: {bench.name}: {fault}") from None
-        except BenchkitError as fault:
-            is_optional = isinstance(bench, Net | Llm) and bench.optional
-            if isinstance(fault, DownloadError) and is_optional:
-                console.warn(f"skipping {bench.name}: {fault}")
-                skipped.append(Problem(str(bench.name), str(fault)))
-            else:
-                failed.append(Problem(str(bench.name), str(fault)))
+        is_new = (serial := repr(replace(bench, threads=1))) not in faults
+        if is_new:
+            try:
+                benches.append(programs.build_program(bench, recipe.platform, request.tuning))
+                continue
+            except BenchkitError as fault:
+                faults[serial] = fault
+        problem = Problem(str(bench.name), str(faults[serial]))
+        if _is_excused(bench, faults[serial]):
+            skipped.append(problem)
+            if is_new:
+                console.warn(f"skipping {problem.name}: {problem.reason}")
+        elif not isinstance(faults[serial], InputError):
+            failed.append(problem)
+        elif is_new:
+            mistakes.append(problem)
+    if mistakes:
+        manifest = request.manifest or "the default manifest"
+        lines = (f"{manifest}: {each.name}: {each.reason}" for each in (*mistakes, *failed))
+        raise InputError("\n".join(lines))
     is_aot, units = recipe.mode == "aot", {unit for each in benches for unit in each.units}
     tools = sources.versions(*(aot.TOOLS if is_aot else jit.TOOLS), *programs.TOOLS)
     return Bundle(
@@ -78,26 +106,44 @@ def build_benches(wanted: Sequence[Bench], request: Request) -> Bundle:
 
 def build_commit(repository: Repository, commit: str, request: Request) -> Bundle:
     """Build with that commit's own code; otherwise benchkit would be compared with itself."""
-    manifest = request.manifest and str(request.manifest.resolve())
-    message = json.dumps({**asdict(request), "manifest": manifest})
     with tempfile.TemporaryDirectory() as scratch:
-        tree = repository.export(commit, Path(scratch))
-        try:
-            done = subprocess.run(
-                [sys.executable, "-P", "-m", "benchkit.build.tree"],
-                cwd=tree,
-                env=sources.child_environment(tree),
-                input=message,
-                stdout=subprocess.PIPE,
-                text=True,
-                timeout=_SECONDS,
+        tree, recipe = repository.export(commit, Path(scratch)), request.recipe
+        known = _python(commit, tree, "-c", _LIST_FAMILIES, recipe.platform.arch).split()
+        # A target may name families that are newer than that commit.
+        kernels = tuple(name for name in recipe.kernels if name in known)
+        if not kernels:
+            raise InputError(
+                f"commit {commit[:12]} has none of the target's `kernels`. "
+                f"Add one of its own: {', '.join(known)}."
             )
-        except subprocess.TimeoutExpired:
-            raise BenchkitError(f"building {commit[:12]} took over {_SECONDS} s.") from None
+        message = asdict(replace(request, recipe=replace(recipe, kernels=kernels)))
+        message["manifest"] = request.manifest and str(request.manifest.resolve())
+        answer = _python(commit, tree, "-m", "benchkit.build.tree", stdin=json.dumps(message))
+    bundle = Bundle.from_json(answer, f"the bundle of {commit[:12]}")
+    # A commit from before there were runtimes builds all its benches, for the CPU.
+    wanted = tuple(each for each in bundle.benches if request.choice.among([each.runtime]))
+    if bundle.benches and not wanted:
+        raise InputError(f"{request.choice} leaves nothing of commit {commit[:12]} to run.")
+    return replace(bundle, benches=wanted)
+
+
+def _python(commit: str, tree: Path, *arguments: str, stdin: str = "") -> str:
+    try:
+        done = subprocess.run(
+            [sys.executable, "-P", *arguments],
+            cwd=tree,
+            env=sources.child_environment(tree),
+            input=stdin,
+            stdout=subprocess.PIPE,
+            text=True,
+            timeout=_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise BenchkitError(f"building {commit[:12]} took over {_SECONDS} s.") from None
     if done.returncode:
         kind = InputError if done.returncode == Status.BAD_INPUT else BenchkitError
         raise kind(f"commit {commit[:12]} does not build; its own message is above.")
-    return Bundle.from_json(done.stdout, f"the bundle of {commit[:12]}")
+    return done.stdout
 
 
 def _serve() -> Status:
@@ -111,7 +157,10 @@ def _serve() -> Status:
         tuple(given["requires"]),
     )
     manifest = Path(message["manifest"]) if message["manifest"] else None
-    request = Request(recipe, manifest, message["pattern"], message["ladder"], message["tuning"])
+    choice = RuntimeChoice(**message.get("choice", {}))
+    request = Request(
+        recipe, manifest, message["pattern"], message["ladder"], message["tuning"], choice
+    )
     try:
         print(build_tree(Project(Path.cwd()), request).to_json())
     except BenchkitError as fault:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from benchkit.config.catalog import Model
+from benchkit.config.runtimes import CPU
 from benchkit.errors import suggest
 from benchkit.names import BenchName
 
@@ -22,12 +23,12 @@ class Matmul:
     dtype: str = "f32"
     threads: int = 1  # 0 for the board's physical cores
     whole_pool: bool = False  # its program can run every kernel, not just the pick
+    runtime: str = CPU
 
     @property
     def name(self) -> BenchName:
-        return BenchName("matmul", f"{self.m}x{self.k}x{self.n}", self.dtype).on_threads(
-            self.threads
-        )
+        serial = BenchName("matmul", f"{self.m}x{self.k}x{self.n}", self.dtype)
+        return serial.on_runtime(self.runtime).on_threads(self.threads)
 
     @property
     def memory_bytes(self) -> int:
@@ -45,10 +46,11 @@ class Net:
     tolerance: float = 1e-4
     optional: bool = False
     threads: int = 1
+    runtime: str = CPU
 
     @property
     def name(self) -> BenchName:
-        return self.serial_name.on_threads(self.threads)
+        return self.serial_name.on_runtime(self.runtime).on_threads(self.threads)
 
 
 @dataclass(frozen=True)
@@ -59,10 +61,11 @@ class Llm:
     tg: tuple[int, ...] = (128,)  # counts of tokens to generate
     optional: bool = False
     threads: int = 1
+    runtime: str = CPU
 
     @property
     def name(self) -> BenchName:
-        return self.serial_name.on_threads(self.threads)
+        return self.serial_name.on_runtime(self.runtime).on_threads(self.threads)
 
     @property
     def readings(self) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from benchkit.config.benches import Bench, Llm, Matmul, Net, parse_shape
 from benchkit.config.catalog import (
@@ -18,6 +19,7 @@ from benchkit.config.catalog import (
     read_tolerance,
 )
 from benchkit.config.project import Project
+from benchkit.config.runtimes import CPU, RuntimeChoice, read_runtimes
 from benchkit.config.toml import Table
 from benchkit.errors import InputError, suggest
 from benchkit.names import BenchName
@@ -30,24 +32,52 @@ MAX_TOKENS = 2**20
 MAX_LENGTHS = 8
 
 
+class _Listed(NamedTuple):
+    bench: Matmul | Net | Llm
+    runtimes: Sequence[str]  # all that its entry lists
+
+
 def load_suite(
-    project: Project, manifest: Path | None, pattern: str | None, ladder: Sequence[int] = ()
+    project: Project,
+    manifest: Path | None,
+    pattern: str | None,
+    ladder: Sequence[int] = (),
+    choice: RuntimeChoice | None = None,
 ) -> list[Bench]:
     """The benches of a manifest, or of the default one, whose names match `pattern`.
 
-    Each comes once serially, and once for each further count in its `threads` or in `ladder`.
+    Each comes once on each runtime, and on the CPU again for each further count in its `threads`
+    or in `ladder`.
     """
-    defaults = [folder / DEFAULT_FILE for folder in project.layers("manifests")]
-    path = manifest or next(each for each in reversed(defaults) if each.exists())
-    benches = _read(project, Table.read(path), ladder)
+    path = manifest or _named(project, DEFAULT_FILE) or Path(DEFAULT_FILE)
+    choice = choice or RuntimeChoice()
+    listed = _read(project, Table.read(path), ladder)
     try:
         wanted = re.compile(pattern or "")
     except (re.error, OverflowError, RecursionError) as fault:
         raise InputError(f"--filter {pattern!r} is not a regular expression: {fault}.") from None
-    if chosen := [bench for bench in benches if _matches(bench, wanted)]:
-        return chosen
-    names = ", ".join(str(bench.name) for bench in benches[:20])
-    raise InputError(f"--filter {pattern!r} matches no bench in {path}. It has: {names}.")
+    if not (matching := [each for each in listed if _matches(each.bench, wanted)]):
+        names = ", ".join(str(each.bench.name) for each in listed[:20])
+        raise InputError(f"--filter {pattern!r} matches no bench in {path}. It has: {names}.")
+    chosen = [bench for bench, runtimes in matching if bench.runtime in choice.among(runtimes)]
+    if not chosen:
+        raise InputError(
+            f"{choice} leaves nothing of {path} to run. Check the benches' `runtimes`, and "
+            "those settings in the flags and the target's file."
+        )
+    return list(chosen)
+
+
+def find_manifest(project: Project, given: Path) -> Path:
+    """A path that is no file may name a manifest of the project's or a shipped one."""
+    if given.is_file() or given.parent not in (Path(), Path("manifests")):
+        return given
+    return _named(project, given.name.removesuffix(".toml") + ".toml") or given
+
+
+def _named(project: Project, name: str) -> Path | None:
+    places = (folder / name for folder in reversed(project.layers("manifests")))
+    return next((place for place in places if place.exists()), None)
 
 
 def _matches(bench: Bench, pattern: re.Pattern[str]) -> bool:
@@ -56,9 +86,9 @@ def _matches(bench: Bench, pattern: re.Pattern[str]) -> bool:
     return bench.name.matches(pattern)
 
 
-def _read(project: Project, document: Table, ladder: Sequence[int]) -> list[Bench]:
+def _read(project: Project, document: Table, ladder: Sequence[int]) -> list[_Listed]:
     document.allow("bench")
-    benches: dict[BenchName, Bench] = {}
+    benches: dict[BenchName, _Listed] = {}
     for table in document.tables("bench"):
         if "kind" not in table.values:
             # A misspelt `kind` deserves its suggestion.
@@ -68,21 +98,26 @@ def _read(project: Project, document: Table, ladder: Sequence[int]) -> list[Benc
             _matmuls(table) if kind == "matmul" else [_MODELS[kind](project, table)]
         )
         counts = dict.fromkeys([1, *_threads(table), *ladder])
-        for bench in (replace(each, threads=count) for each in found for count in counts):
+        runtimes = read_runtimes(table)
+        ways = [(name, n) for name in runtimes for n in (counts if name == CPU else [1])]
+        for bench in (replace(b, runtime=name, threads=n) for b in found for name, n in ways):
             if bench.name in benches:
                 raise table.error(
                     "shapes" if kind == "matmul" else "name",
                     f"an earlier bench is also called {bench.name}. Remove or rename one; "
                     "all but letters, digits and _ counts as _.",
                 )
-            benches[bench.name] = bench
+            benches[bench.name] = _Listed(bench, runtimes)
     if not 0 < len(benches) <= MAX_BENCHES:
         raise document.error("bench", f"found {len(benches)}. Give 1 to {MAX_BENCHES} [[bench]].")
     return list(benches.values())
 
 
-_MATMUL_KEYS = ("kind", "shapes", "threads")
-_MODEL_KEYS = ("kind", "name", "model", "sha256", "member", "variant", "optional", "threads")
+_MATMUL_KEYS = ("kind", "shapes", "threads", "runtimes")
+_MODEL_KEYS = (
+    *("kind", "name", "model", "sha256", "member"),
+    *("variant", "optional", "threads", "runtimes"),
+)
 _NET_KEYS = (*_MODEL_KEYS, "dims", "inputs", "tolerance")
 _LLM_KEYS = (*_MODEL_KEYS, "pp", "tg")
 

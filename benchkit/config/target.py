@@ -12,6 +12,7 @@ from benchkit.config import tuning
 from benchkit.config.address import FORM, split_address
 from benchkit.config.platforms import PLATFORMS, Platform, host_triple
 from benchkit.config.project import Project, user_folder
+from benchkit.config.runtimes import RuntimeChoice, read_runtimes
 from benchkit.config.toml import Table
 from benchkit.dispatch.dispatcher import Tuning
 from benchkit.errors import InputError, suggest
@@ -53,6 +54,8 @@ class Target:
     tuning: Tuning = field(default_factory=dict)
     sources: Mapping[str, Path] = field(default_factory=dict)  # the file that set each key
     stream_weights: bool = False
+    memory_mb: int | None = None
+    choice: RuntimeChoice = field(default_factory=RuntimeChoice)
 
     @property
     def host_variable(self) -> str:
@@ -113,6 +116,10 @@ _READERS: dict[str, Callable[[Table, str], Any]] = {
     "bench_timeout": lambda table, key: table.between(key, int, 1, 86400),
     "continues": _continues,
     "stream_weights": _switch,
+    "memory_mb": lambda table, key: table.between(key, int, 1, 10**7),
+    "runtimes": read_runtimes,
+    "skip_cpu": _switch,
+    "skip_runtimes": _switch,
 }
 
 
@@ -170,15 +177,27 @@ def load_target(project: Project, name: str) -> Target:
     if recipe.platform.is_wasm:
         values.setdefault("host", THIS_MACHINE)
     prices = tuning.read_tuning(tuning_file(project, name), recipe.platform.arch)
+    choice = _take_choice(values, sources)
     target = Target(
         name,
         recipe,
         tuning=prices,
+        choice=choice,
         sources={key: table.path for key, table in sources.items()},
         **values,
     )
     given = os.environ.get(target.host_variable, "").strip()
     return target.overridden(host=given and checked_host(given, target.host_variable))
+
+
+def _take_choice(values: dict[str, Any], sources: dict[str, Table]) -> RuntimeChoice:
+    keys = ("runtimes", "skip_cpu", "skip_runtimes")
+    choice = RuntimeChoice(**{key: values.pop(key) for key in keys if key in values})
+    if choice.skip_cpu and choice.skip_runtimes:
+        raise sources["skip_cpu"].error(
+            "skip_cpu", "with `skip_runtimes` too, nothing would run. Set one to false."
+        )
+    return choice
 
 
 def _take_recipe(values: dict[str, Any], sources: dict[str, Table]) -> Recipe:

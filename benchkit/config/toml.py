@@ -1,6 +1,7 @@
 """Reads a TOML file key by key, so that each mistake is reported with its file and its key."""
 
 import codecs
+import functools
 import math
 import re
 from collections.abc import Iterable, Mapping
@@ -33,7 +34,7 @@ class Table:
     def read(cls, path: Path) -> "Table":
         source = _decode(path)
         try:
-            return cls(tomlkit.parse(source).unwrap(), path)
+            return cls(_parsed(source), path)
         except (TOMLKitError, RecursionError) as fault:
             raise InputError(f"{path}: not valid TOML: {fault}{_advice(source, fault)}") from None
 
@@ -94,6 +95,12 @@ class Table:
         if kind is str and (not str(value).strip() or "\0" in str(value)):
             raise self.error(key, "is empty or holds a NUL. Give it a value, or remove the line.")
         return value
+
+
+@functools.lru_cache(maxsize=32)
+def _parsed(source: str) -> Mapping[str, Any]:
+    """Kept, as a run reads its manifest for each target, and the catalog for each model."""
+    return tomlkit.parse(source).unwrap()
 
 
 def _decode(path: Path) -> str:

@@ -8,14 +8,13 @@ from benchkit.build.bundle import BuiltBench
 from benchkit.config.benches import Matmul, Peak
 from benchkit.dispatch import fitting
 from benchkit.dispatch.plans import Product
-from benchkit.errors import BenchkitError
 from benchkit.kernels.families import families_of
 from benchkit.kernels.matmul.pool import DType
 from benchkit.measure.deployment import Deployment
 from benchkit.measure.pool import SHORT, PoolTimes
 from benchkit.measure.recorder import Recorder
 from benchkit.measure.rounds import run_rounds
-from benchkit.measure.sample import EMULATED, Budget, Sample, take_sample
+from benchkit.measure.sample import EMULATED, Budget, Sample, insist, take_sample
 from benchkit.names import BenchName
 from benchkit.result import Metric, Problem
 
@@ -33,9 +32,12 @@ class Gate:
 
 
 class HardwareRun:
-    def __init__(self, recorder: Recorder, gate: Gate) -> None:
+    def __init__(self, recorder: Recorder, gate: Gate, timeout: int | None = None) -> None:
         self._recorder, self._gate, self._deployment = recorder, gate, recorder.deployment
         self._emulated = recorder.result.emulated
+        self._probe_budget, self._pool_budget = (
+            (EMULATED if self._emulated else each).within(timeout) for each in (_PROBE, SHORT)
+        )
         self._rounds = 1 if self._emulated else _ROUNDS
         self._metrics: dict[str, Metric] = {}
 
@@ -45,9 +47,7 @@ class HardwareRun:
         # Only a running binary knows its family.
         if (family := self._recorder.result.board.get("kernels")) is None:
             return
-        times = PoolTimes(
-            self._deployment, family, EMULATED if self._emulated else SHORT, self._recorder.note
-        )
+        times = PoolTimes(self._deployment, family, self._pool_budget, self._recorder.note)
         gated = {shape.name: is_gated for shape, is_gated in self._gate.shapes.items()}
         picks = {bench: self._pick(times, bench) for bench in benches if bench.kernels}
         for bench, pick in picks.items():
@@ -69,7 +69,7 @@ class HardwareRun:
 
     def _probe(self, benches: list[BuiltBench]) -> None:
         def measure(deployment: Deployment, bench: BuiltBench) -> Sample | Problem:
-            return take_sample(deployment, bench, EMULATED if self._emulated else _PROBE)
+            return take_sample(deployment, bench, self._probe_budget)
 
         console.progress("measuring the CPU's limits")
         rates: dict[BuiltBench, list[float]] = {}
@@ -122,19 +122,14 @@ class HardwareRun:
 
 
 def calibrate(
-    deployment: Deployment, shapes: list[Matmul], arch: str
+    deployment: Deployment, shapes: list[Matmul], arch: str, timeout: int | None = None
 ) -> tuple[str, dict[str, float]]:
     """Time the pool on `shapes`, and return the family that ran with its fitted prices."""
-
-    def insist(outcome: Sample | Problem) -> None:
-        if isinstance(outcome, Problem):
-            raise BenchkitError(f"cannot calibrate: {outcome.name}: {outcome.reason}")
-
     built = {bench.name: bench for bench in deployment.bundle.benches}
-    first = take_sample(deployment, built[shapes[0].name], replace(SHORT, measure_seconds=0))
-    insist(first)
-    family = first.kernels if isinstance(first, Sample) else ""
-    times, seconds = PoolTimes(deployment, family, SHORT, insist), {}
+    budget = SHORT.within(timeout)
+    first = take_sample(deployment, built[shapes[0].name], replace(budget, measure_seconds=0))
+    family = insist(first).kernels
+    times, seconds = PoolTimes(deployment, family, budget, insist), {}
     for shape in shapes:
         bench = built[shape.name]
         kernels = [name for name in times.kernels(bench) if name != "generic"]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from benchkit.measure.deployment import Deployment
-from benchkit.measure.sample import Sample
+from benchkit.measure.sample import NoRoom, Sample
 from benchkit.result import Metric, Problem, Result
 
 
@@ -27,7 +27,9 @@ class Recorder:
 
     def note(self, outcome: Sample | Problem) -> None:
         """A bench's first failure is the one that is kept."""
-        if isinstance(outcome, Problem):
+        if isinstance(outcome, NoRoom):
+            self.result = replace(self.result, skipped=(*self.result.skipped, outcome))
+        elif isinstance(outcome, Problem):
             self._failed.setdefault(outcome.name, outcome)
             self.result = replace(self.result, failed=tuple(self._failed.values()))
         else:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from benchkit import console
 from benchkit.boards.board import SLOWEST_BYTES_A_SECOND, require_intact
 from benchkit.build.bundle import BuiltBench
+from benchkit.errors import BenchkitError
 from benchkit.measure.deployment import Deployment
 from benchkit.measure.failures import explain
 from benchkit.result import Problem
@@ -22,6 +23,9 @@ class Budget:
     measure_seconds: float
     least_batches: int
     timeout_seconds: int
+
+    def within(self, timeout_seconds: int | None) -> "Budget":
+        return replace(self, timeout_seconds=timeout_seconds or self.timeout_seconds)
 
 
 NATIVE = Budget(0.1, 0.5, 3, 600)
@@ -45,12 +49,16 @@ class Sample:
         return statistics.median(self.batches)
 
 
+class NoRoom(Problem):
+    """The board refused a model its memory. That skips the bench, and fails nothing."""
+
+
 def take_sample(
     deployment: Deployment, bench: BuiltBench, budget: Budget, slot: int = 0
 ) -> Sample | Problem:
     """`slot` chooses among the kernels of a program that has its whole pool."""
     outcome = _attempt(deployment, bench, budget, slot)
-    if not isinstance(outcome, Problem):
+    if isinstance(outcome, Sample | NoRoom):
         return outcome
     # An SD card that lost a file's content must not pass for a broken kernel.
     stored = [deployment.bundle.runner.file]
@@ -61,6 +69,13 @@ def take_sample(
     if deployment.board.repair(stored):
         console.warn(f"a file of {bench.name} was damaged on the board, and has been replaced")
         outcome = _attempt(deployment, bench, budget, slot)
+    return outcome
+
+
+def insist(outcome: Sample | Problem) -> Sample:
+    """For work that cannot go on without this sample."""
+    if isinstance(outcome, Problem):
+        raise BenchkitError(f"{outcome.name}: {outcome.reason}")
     return outcome
 
 
@@ -92,6 +107,8 @@ def _attempt(
         reason = explain(
             replace(done, stderr=board.hide(done.stderr)), said, budget.timeout_seconds
         )
+        if understood and end == End.NO_MEMORY and bench.name.kind in ("net", "llm"):
+            return NoRoom(str(bench.name), reason)
         return Problem(str(bench.name), reason, understood and end == End.WRONG_OUTPUT)
 
     def known(key: str) -> int | None:

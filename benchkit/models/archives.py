@@ -9,6 +9,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -50,11 +51,14 @@ def _head(path: Path) -> bytes:
         return file.read(512)
 
 
+def _is_tar(head: bytes) -> bool:
+    return head[257:263] in (b"ustar\0", b"ustar ")
+
+
 def is_archive(path: Path) -> bool:
     """By its content, as a URL need not end in a name."""
     head = _head(path)
-    is_tar = head[257:263] in (b"ustar\0", b"ustar ")
-    return is_tar or head.startswith((*_ZIP, *_DECOMPRESSORS, *_UNSUPPORTED))
+    return _is_tar(head) or head.startswith((*_ZIP, *_DECOMPRESSORS, *_UNSUPPORTED))
 
 
 def unpack(archive: Path, folder: Path) -> None:
@@ -140,6 +144,11 @@ def _tar_entries(path: Path, limit: int) -> Iterator[_Entry]:
     opener = next((each for mark, each in _DECOMPRESSORS.items() if head.startswith(mark)), open)
     with opener(path, "rb") as stream:
         bounded: Any = _Bounded(stream, limit)
+        is_tar = _is_tar(stream.read(512))
+        stream.seek(0)
+        if not is_tar:  # one compressed file, such as model.onnx.gz
+            yield _Entry("model", 0, False, True, partial(nullcontext, bounded))
+            return
         with tarfile.open(fileobj=bounded, mode="r:") as archive:
             for info in archive:
                 read = partial(archive.extractfile, info)

@@ -93,6 +93,7 @@ def _member(source: Source, names: list[str]) -> str:
     # macOS packs a shadow of each file, called ._NAME.
     visible = [name for name in names if not PurePosixPath(name).name.startswith("._")]
     models = [name for name in visible if name.lower().endswith(SUFFIXES)]
+    models = visible if len(visible) == 1 else models
     if source.member:
         choices = suggest(source.member, (models or visible)[:20])
         raise InputError(f"{source.label} has no member {source.member!r}. {choices}")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from benchkit.dispatch.dispatcher import Tuning
-from benchkit.errors import BenchkitError
+from benchkit.errors import BenchkitError, UnfitError
 from benchkit.kernels.codes import UNITS, Kernel
 from benchkit.kernels.families import PANEL_WIDTH
 from benchkit.models import arena
@@ -23,6 +23,10 @@ MAX_BYTES = {32: 2**31 - 2**20, 64: 2**34}
 
 
 class TooLargeError(BenchkitError):
+    pass
+
+
+class AddressSpaceError(TooLargeError, UnfitError):
     pass
 
 
@@ -138,7 +142,7 @@ class ProgramBuilder:
 
     def _check_size(self, size: int) -> None:
         if size > (limit := MAX_BYTES[self._bits]):
-            raise TooLargeError(
+            raise (AddressSpaceError if self._bits == 32 else TooLargeError)(
                 f"it needs {size >> 20} MiB, and the limit on a {self._bits}-bit board is "
                 f"{limit >> 20} MiB. Use smaller dims or a smaller model."
             )

@@ -1,7 +1,7 @@
 """`bench`: a suite on each target."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 from benchkit.boards.access import Access
 from benchkit.errors import Status
@@ -20,15 +20,8 @@ def bench_targets(
     def bench(access: Access) -> Status:
         target = access.target
         rounds = samples or (1 if access.emulated else 3)
-        budget = EMULATED if access.emulated else NATIVE
-        budget = replace(budget, timeout_seconds=target.bench_timeout or budget.timeout_seconds)
-        settings = {
-            "samples": rounds,
-            "filter": selection.pattern,
-            "manifest": selection.manifest and selection.manifest.name,
-            "threads_ladder": list(selection.ladder),
-            **asdict(budget),
-        }
+        budget = (EMULATED if access.emulated else NATIVE).within(target.bench_timeout)
+        settings = {"samples": rounds, **selection.settings(target), **asdict(budget)}
         return measure_target(
             selection,
             access,

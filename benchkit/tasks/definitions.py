@@ -18,14 +18,23 @@ def targets(_: Context) -> Status:
 
 
 @task
-def fetch(_: Context, id: Sequence[str] | None = None) -> Status:
-    """Download catalog models into the cache, and print their paths.
+def fetch(
+    _: Context,
+    id: Sequence[str] | None = None,
+    set: Sequence[str] | None = None,
+    base_url: str | None = None,
+    no_fetch: bool = False,
+    cache_dir: str | None = None,
+) -> Status:
+    """Download catalog models into the cache, convert those that need it, and print their paths.
 
-    Example: invoke fetch --id all-minilm-l6-v2
+    Example: invoke fetch --id all-minilm-l6-v2 --set llms
     """
+    from benchkit.config.fetching import apply_flags
     from benchkit.tasks.stages import fetch_models
 
-    return fetch_models(id)
+    apply_flags(cache_dir, base_url, no_fetch)
+    return fetch_models(id, set)
 
 
 @task
@@ -37,17 +46,23 @@ def build(
     filter: str | None = None,
     ref: str | None = None,
     threads_ladder: str | None = None,
+    skip_cpu: bool = False,
+    skip_runtimes: bool = False,
+    base_url: str | None = None,
+    no_fetch: bool = False,
+    cache_dir: str | None = None,
 ) -> Status:
     """Build a target's runner and programs into the cache. Needs no board.
 
     Example: invoke build --target cortex-a55
     """
+    from benchkit.config.fetching import apply_flags
     from benchkit.tasks.selection import Selection
     from benchkit.tasks.stages import build_targets
 
-    return build_targets(
-        Selection.parse(target, None, mode, manifest, filter, ref, threads_ladder).checked()
-    )
+    apply_flags(cache_dir, base_url, no_fetch)
+    selection = Selection.parse(target, None, mode, manifest, filter, ref, threads_ladder)
+    return build_targets(selection.choosing(skip_cpu, skip_runtimes).checked())
 
 
 @task
@@ -62,15 +77,24 @@ def deploy(
     filter: str | None = None,
     ref: str | None = None,
     threads_ladder: str | None = None,
+    stream_weights: bool = False,
+    skip_cpu: bool = False,
+    skip_runtimes: bool = False,
+    base_url: str | None = None,
+    no_fetch: bool = False,
+    cache_dir: str | None = None,
 ) -> Status:
     """Build, and upload what the board lacks, without measuring.
 
     Example: invoke deploy --target cortex-a55 --host root@rock3
     """
+    from benchkit.config.fetching import apply_flags
     from benchkit.tasks.selection import Selection
     from benchkit.tasks.stages import deploy_targets
 
-    selection = Selection.parse(target, host, mode, manifest, filter, ref, threads_ladder).checked()
+    apply_flags(cache_dir, base_url, no_fetch)
+    selection = Selection.parse(target, host, mode, manifest, filter, ref, threads_ladder)
+    selection = selection.choosing(skip_cpu, skip_runtimes, stream_weights).checked()
     return deploy_targets(selection, selection.accesses(emulate, ssh_config))
 
 
@@ -93,16 +117,25 @@ def bench(
     push: bool = False,
     data_branch: str | None = None,
     remote: str | None = None,
+    stream_weights: bool = False,
+    skip_cpu: bool = False,
+    skip_runtimes: bool = False,
+    base_url: str | None = None,
+    no_fetch: bool = False,
+    cache_dir: str | None = None,
 ) -> Status:
     """Build, deploy and measure a suite, and record the run on the data branch.
 
     Example: invoke bench --target cortex-a55 --host root@rock3 --samples 5 --push
     """
+    from benchkit.config.fetching import apply_flags
     from benchkit.tasks.bench import MAX_SAMPLES, bench_targets
     from benchkit.tasks.outlets import Outlets
     from benchkit.tasks.selection import Selection, whole_number
 
-    selection = Selection.parse(target, host, mode, manifest, filter, ref, threads_ladder).checked()
+    apply_flags(cache_dir, base_url, no_fetch)
+    selection = Selection.parse(target, host, mode, manifest, filter, ref, threads_ladder)
+    selection = selection.choosing(skip_cpu, skip_runtimes, stream_weights).checked()
     count = None if samples is None else whole_number("--samples", samples, 1, MAX_SAMPLES)
     accesses = selection.accesses(emulate, ssh_config)
     outlets = Outlets.parse(
@@ -116,6 +149,52 @@ def bench(
         remote=remote,
     )
     return bench_targets(selection, accesses, count, outlets)
+
+
+@task
+def smoke(
+    _: Context,
+    target: Sequence[str] | None = None,
+    host: str | None = None,
+    ssh_config: str | None = None,
+    emulate: bool = False,
+    mode: str | None = None,
+    manifest: str | None = None,
+    filter: str | None = None,
+    ref: str | None = None,
+    threads_ladder: str | None = None,
+    output: str | None = None,
+    stream_weights: bool = False,
+    skip_cpu: bool = False,
+    skip_runtimes: bool = False,
+    base_url: str | None = None,
+    no_fetch: bool = False,
+    cache_dir: str | None = None,
+) -> Status:
+    """Load and run every bench once, and check its output. Exits 3 if any fails. Records nothing.
+
+    Example: invoke smoke --target cortex-a55 --manifest nets
+    """
+    from benchkit.config.fetching import apply_flags
+    from benchkit.tasks.outlets import Outlets
+    from benchkit.tasks.selection import Selection
+    from benchkit.tasks.smoke import smoke_targets
+
+    apply_flags(cache_dir, base_url, no_fetch)
+    selection = Selection.parse(target, host, mode, manifest, filter, ref, threads_ladder)
+    selection = selection.choosing(skip_cpu, skip_runtimes, stream_weights).checked()
+    accesses = selection.accesses(emulate, ssh_config)
+    outlets = Outlets.parse(
+        "smoke",
+        selection,
+        origin=None,
+        output=output,
+        record=False,
+        push=False,
+        name=None,
+        remote=None,
+    )
+    return smoke_targets(selection, accesses, outlets)
 
 
 @task
@@ -142,15 +221,18 @@ def hwbench(
     push: bool = False,
     data_branch: str | None = None,
     remote: str | None = None,
+    cache_dir: str | None = None,
 ) -> Status:
     """Measure a CPU's bandwidth and peak, and every matmul kernel against the dispatcher's pick.
 
     Example: invoke hwbench --shape 128,384,1536 --assert --tolerance 20
     """
+    from benchkit.config.fetching import apply_flags
     from benchkit.tasks.hwbench import Options, hwbench_targets, parse_shapes, parse_tolerance
     from benchkit.tasks.outlets import Outlets
     from benchkit.tasks.selection import Selection
 
+    apply_flags(cache_dir)
     levels = [level for level, off in (("l1", no_cache), ("memory", no_memory)) if not off]
     allowed = parse_tolerance(assert_, tolerance)
     options = Options(

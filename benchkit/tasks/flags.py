@@ -15,14 +15,14 @@ from invoke.tasks import Task
 from benchkit.errors import BenchkitError, Status
 
 _INTERRUPTED = 130
-_REPEATABLE = ("target", "id", "shape")
+_REPEATABLE = ("target", "id", "set", "shape")
 _HELP = {
     "target": "A name from `invoke targets`; repeat it for several. Default: local.",
     "host": "The board's [USER@]HOST[:PORT], an ssh alias, or `local`. One target only.",
     "ssh_config": "An ssh config file to use instead of your own.",
     "emulate": "Run under the target's emulator: on its host if it has one, else here.",
     "mode": "aot or jit, instead of what the target's file says.",
-    "manifest": "The suite's file. Default: manifests/default.toml.",
+    "manifest": "The suite's file, or a name in manifests/ such as nets or llms. Default: default.",
     "filter": "Only benches whose name matches this regular expression.",
     "ref": "Build this commit, with its own code, instead of the working tree.",
     "samples": "Fresh processes per bench; the median is recorded. Default: 3, or 1 if emulated.",
@@ -45,6 +45,13 @@ _HELP = {
     "pick": "Treat this kernel as the pick wherever it can run, to see what the gate says.",
     "tune": "First calibrate the dispatcher, and write targets/TARGET.tuning.toml.",
     "id": "A model's id in the catalog; repeat it for several.",
+    "set": "A set of catalog models, such as nets, llms or all; repeat it for several.",
+    "base_url": "A mirror for catalog models. Never shown. Default: $BENCHKIT_BASE_URL.",
+    "no_fetch": "Download no model: one that is not in the cache fails.",
+    "cache_dir": "Where models and builds are kept. Default: $BENCHKIT_CACHE_DIR, or the OS's.",
+    "stream_weights": "Send the weights into the board's RAM for each sample, and store none.",
+    "skip_cpu": "Leave out every series on the CPU.",
+    "skip_runtimes": "Only plain CPU benches: leave out those that list another runtime.",
 }
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from benchkit import console
 from benchkit.boards.access import Access
-from benchkit.boards.probe import Probe
+from benchkit.boards.probe import Probe, recipe_for
 from benchkit.build.bundle import Bundle
 from benchkit.build.tree import Request, build_benches
 from benchkit.config.benches import Bench, Matmul, Peak, parse_shape
@@ -81,7 +81,7 @@ def _kernel_names(target: Target) -> list[str]:
 
 def _build(target: Target, benches: Sequence[Bench], probe: Probe) -> Bundle:
     battery.refuse_too_large(benches, probe)
-    return build_benches(benches, Request(target.recipe, tuning=target.tuning))
+    return build_benches(benches, Request(recipe_for(target), tuning=target.tuning))
 
 
 def _hwbench(selection: Selection, access: Access, options: Options, outlets: Outlets) -> Status:
@@ -108,7 +108,7 @@ def _hwbench(selection: Selection, access: Access, options: Options, outlets: Ou
         outlets,
         settings={"tolerance": gate.tolerance, "forced_pick": options.pick},
         build=build,
-        measure=lambda recorder: HardwareRun(recorder, gate).run(),
+        measure=lambda recorder: HardwareRun(recorder, gate, access.target.bench_timeout).run(),
     )
 
 
@@ -116,7 +116,9 @@ def _tune(selection: Selection, access: Access, *, slow: bool) -> Target:
     target, shapes = access.target, battery.calibration_shapes(slow=slow)
     console.progress(f"calibrating the dispatcher on {len(shapes)} shapes")
     with prepared(access, lambda probe: _build(target, shapes, probe)) as deployment:
-        family, prices = calibrate(deployment, shapes, target.recipe.platform.arch)
+        family, prices = calibrate(
+            deployment, shapes, target.recipe.platform.arch, target.bench_timeout
+        )
     tuning, path = {**target.tuning, family: prices}, tuning_file(selection.project, target.name)
     write_tuning(path, tuning)
     console.notice(f"wrote {path}; commit it, and every build for {target.name} will use it")

@@ -12,6 +12,7 @@ from benchkit.history.branch import DEFAULT_NAME, DEFAULT_REMOTE, DataBranch
 from benchkit.history.previous import previous_values
 from benchkit.paths import user_path
 from benchkit.report.hardware import print_hardware
+from benchkit.report.smoke import print_smoke
 from benchkit.report.terminal import print_result, timed_metrics
 from benchkit.result import Result
 from benchkit.tasks.selection import Selection, one_of
@@ -79,6 +80,8 @@ class Outlets:
         tables = sys.stderr if self.json_lines or self.json_whole else sys.stdout
         if self.task == "hwbench":
             print_hardware(result, tables)
+        elif self.task == "smoke":
+            print_smoke(result, tables)
         else:
             print_result(result, previous, tables)
         if self.json_whole:

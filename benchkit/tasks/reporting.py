@@ -8,9 +8,11 @@ from benchkit.errors import InputError, Status
 from benchkit.paths import user_path
 from benchkit.report.hardware import print_hardware
 from benchkit.report.scaling import print_scaling
+from benchkit.report.smoke import print_smoke
 from benchkit.result import Result
 
 MAX_BYTES = 64 * 2**20
+_PRINTERS = {"hwbench": print_hardware, "smoke": print_smoke}
 
 
 def report_results(results: str | None) -> Status:
@@ -36,6 +38,6 @@ def _show(path: Path) -> None:
         raise InputError(f"{path} is past the limit of 64 MiB for a result. Move it away.")
     result = Result.from_json(path.read_bytes(), str(path))
     try:
-        (print_hardware if result.task == "hwbench" else print_scaling)(result, sys.stdout)
+        _PRINTERS.get(result.task, print_scaling)(result, sys.stdout)
     except (KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError) as fault:
         raise InputError(f"{path} has labels that benchkit did not write ({fault!r}).") from None

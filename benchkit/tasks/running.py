@@ -27,7 +27,9 @@ def measure_target(
     settings: Mapping[str, Any],
     build: Callable[[Probe], Bundle],
     measure: Callable[[Recorder], None],
+    failure: Status = Status.FAILED,
 ) -> Status:
+    """`failure` is the status for a bench that does not run."""
     target, recipe = access.target, access.target.recipe
     # Before the build, so that it describes the source that was built.
     commit, dirty = _revision(selection)
@@ -69,7 +71,9 @@ def measure_target(
                 console.notice(f"the finished samples are kept in {kept}")
             raise
     result = replace(recorder.result, complete=complete)
-    return worst([outlets.deliver(result), _status(result)])
+    return worst(
+        [outlets.deliver(result), _status(result), failure if result.failed else Status.OK]
+    )
 
 
 def _revision(selection: Selection) -> tuple[str | None, bool]:

@@ -2,20 +2,22 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from benchkit import console
 from benchkit.boards.access import Access, plan_access
-from benchkit.boards.probe import Probe
+from benchkit.boards.probe import Probe, recipe_for
 from benchkit.build.bundle import Bundle
 from benchkit.build.tree import Request, build_commit, build_tree
-from benchkit.config.manifest import load_suite
+from benchkit.config.manifest import find_manifest, load_suite
 from benchkit.config.project import Project
+from benchkit.config.runtimes import RuntimeChoice
 from benchkit.config.target import MODES, THIS_MACHINE, Target, checked_host, load_target
 from benchkit.errors import BenchkitError, InputError, SettingError, Status, suggest, worst
 from benchkit.measure.battery import refuse_too_large
+from benchkit.measure.room import fitted
 from benchkit.paths import user_path
 from benchkit.runner.protocol import MAX_THREADS
 
@@ -66,7 +68,7 @@ class Selection:
         targets = tuple(
             load_target(project, each).overridden(host=host, mode=mode) for each in names
         )
-        path = None if manifest is None else user_path(manifest)
+        path = None if manifest is None else find_manifest(project, user_path(manifest))
         rungs = [] if ladder is None else ladder.split(",")
         counts = tuple(whole_number("--threads-ladder", each, 0, MAX_THREADS) for each in rungs)
         if ref is not None and project.repository is None:
@@ -78,17 +80,39 @@ class Selection:
         )
         return cls(project, targets, path, pattern, counts, commit)
 
+    def choosing(
+        self, skip_cpu: bool, skip_runtimes: bool, stream_weights: bool = False
+    ) -> "Selection":
+        """Either flag to skip replaces both settings of a target's file."""
+        if skip_cpu and skip_runtimes:
+            raise InputError("--skip-cpu and --skip-runtimes leave nothing to run. Drop one.")
+        targets = []
+        for target in self.targets:
+            choice, streams = target.choice, stream_weights or target.stream_weights
+            if skip_cpu or skip_runtimes:
+                choice = RuntimeChoice(choice.runtimes, skip_cpu, skip_runtimes)
+            targets.append(replace(target, choice=choice, stream_weights=streams))
+        return replace(self, targets=tuple(targets))
+
+    def settings(self, target: Target) -> dict[str, Any]:
+        """What chose the benches, to be stored with a run."""
+        return {
+            "filter": self.pattern,
+            "manifest": self.manifest and self.manifest.name,
+            "threads_ladder": list(self.ladder),
+            "stream_weights": target.stream_weights,
+            **asdict(target.choice),
+        }
+
     def checked(self) -> "Selection":
         """Having read the suite, so that a mistake in it costs no connection."""
         self._suite()
         return self
 
-    def _suite(self) -> Sequence[object]:
-        return (
-            ()
-            if self.commit
-            else load_suite(self.project, self.manifest, self.pattern, self.ladder)
-        )
+    def _suite(self, choice: RuntimeChoice | None = None) -> Sequence[object]:
+        if self.commit:  # its own code reads its manifest
+            return ()
+        return load_suite(self.project, self.manifest, self.pattern, self.ladder, choice)
 
     def accesses(self, emulate: bool, ssh_config: str | None) -> list[Access]:
         config = None if ssh_config is None else user_path(ssh_config)
@@ -98,11 +122,16 @@ class Selection:
 
     def build(self, target: Target, probe: Probe | None = None) -> Bundle:
         if probe:
-            refuse_too_large(self._suite(), probe)
-        request = Request(target.recipe, self.manifest, self.pattern, self.ladder, target.tuning)
+            refuse_too_large(self._suite(target.choice), probe)
+        recipe = target.recipe if self.commit else recipe_for(target)
+        request = Request(
+            recipe, self.manifest, self.pattern, self.ladder, target.tuning, target.choice
+        )
         if self.commit and self.project.repository:
-            return build_commit(self.project.repository, self.commit, request)
-        return build_tree(self.project, request)
+            bundle = build_commit(self.project.repository, self.commit, request)
+        else:
+            bundle = build_tree(self.project, request)
+        return fitted(bundle, probe.room if probe else None)
 
 
 def for_each(items: Iterable[Item], work: Callable[[Item], Status]) -> Status:

@@ -7,22 +7,44 @@ from benchkit import console
 from benchkit.boards.access import Access
 from benchkit.boards.probe import Probe, probe
 from benchkit.build.bundle import Bundle
-from benchkit.config.catalog import load_catalog
+from benchkit.config.catalog import CatalogEntry, load_catalog
 from benchkit.config.project import Project
 from benchkit.config.target import Target
-from benchkit.errors import InputError, Status
+from benchkit.errors import BenchkitError, InputError, Status, worst
 from benchkit.measure.deployment import Deployment, deploy, stored_files
 from benchkit.models.locating import locate
 from benchkit.tasks.selection import Selection, for_each, one_of
 
+EVERY_MODEL = "all"
 
-def fetch_models(ids: Sequence[str] | None) -> Status:
+
+def fetch_models(ids: Sequence[str] | None, sets: Sequence[str] | None = None) -> Status:
+    """One model's failure does not stop the next."""
+    statuses = []
+    for entry in _chosen_models(ids or (), sets or ()):
+        try:
+            print(locate(entry.source), flush=True)
+        except BenchkitError as fault:
+            console.error(str(fault))
+            statuses.append(fault.status)
+    return worst(statuses)
+
+
+def _chosen_models(ids: Sequence[str], sets: Sequence[str]) -> list[CatalogEntry]:
     catalog = load_catalog(Project.here())
-    if not ids:
-        raise InputError(f"give --id. The catalog has: {', '.join(catalog)}.")
-    for name in [one_of("--id", each, list(catalog)) for each in ids]:
-        print(locate(catalog[name].source))
-    return Status.OK
+    members: dict[str, list[str]] = {}
+    for entry in catalog.values():
+        for name in entry.sets:
+            members.setdefault(name, []).append(entry.id)
+    members[EVERY_MODEL] = list(catalog)
+    if not (ids or sets):
+        raise InputError(
+            f"give --id or --set. The catalog has: {', '.join(catalog)}. "
+            f"Its sets are: {', '.join(members)}."
+        )
+    names = [one_of("--id", each, list(catalog)) for each in ids]
+    names += [name for each in sets for name in members[one_of("--set", each, list(members))]]
+    return [catalog[name] for name in dict.fromkeys(names)]
 
 
 def build_targets(selection: Selection) -> Status:
@@ -74,5 +96,6 @@ def prepared(access: Access, build: Callable[[Probe], Bundle]) -> Iterator[Deplo
         found = probe(board, target)
         deployment = deploy(access, board, found, build(found))
         if access.is_remote and not deployment.uploaded_bytes:
-            console.progress("nothing to upload: the board has every file")
+            held = "the runner" if deployment.streams else "every file"
+            console.progress(f"nothing to upload: the board has {held}")
         yield deployment

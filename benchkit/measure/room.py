@@ -1,0 +1,45 @@
+"""Sets aside the benches that a board has no memory for, before anything is sent to it."""
+
+import struct
+from dataclasses import replace
+
+from benchkit import console
+from benchkit.boards.memory import Room
+from benchkit.build.bundle import BuiltBench, Bundle
+from benchkit.console import amount
+from benchkit.result import Problem
+from benchkit.runner import layout
+
+# Resident beside a program: its last huge page and the stacks, and for jit Python and LLVM.
+_RUNNER_BYTES = {"aot": 4 * 10**6, "jit": 100 * 10**6}
+
+
+def fitted(bundle: Bundle, room: Room | None) -> Bundle:
+    if room is None:
+        return bundle
+    kept, skipped = [], []
+    for bench in bundle.benches:
+        parts = _needs(bench, bundle.mode)
+        if (total := sum(parts.values())) <= room.size:
+            kept.append(bench)
+            continue
+        figures = ", ".join(f"{what} {amount(size)}" for what, size in parts.items() if size)
+        reason = (
+            f"it needs {amount(total)} of memory ({figures}), and {room.why}. "
+            "Use a smaller workload, or a larger board."
+        )
+        console.warn(f"skipping {bench.name}: {reason}")
+        skipped.append(Problem(str(bench.name), reason))
+    return replace(bundle, benches=tuple(kept), skipped=(*bundle.skipped, *skipped))
+
+
+def _needs(bench: BuiltBench, mode: str) -> dict[str, int]:
+    """From the program itself, so that it holds for a bundle of any revision."""
+    with bench.program.path.open("rb") as file:
+        file.seek(layout.H_HOST_BYTES * layout.WORD)
+        (host_bytes,) = struct.unpack("<q", file.read(layout.WORD))
+    return {
+        "weights": bench.weights.size,
+        "working memory": host_bytes - bench.weights.size + bench.program.size,
+        "runner": _RUNNER_BYTES[mode],
+    }

@@ -1,0 +1,16 @@
+"""A smoke run for the terminal: what passed, and then every problem together."""
+
+from typing import TextIO
+
+from benchkit.report.terminal import print_heading, print_problems, say
+from benchkit.result import Result
+
+
+def print_smoke(result: Result, file: TextIO) -> None:
+    print_heading(result, file)
+    for metric in result.metrics.values():
+        say(file, f"ok {metric.labels['bench']}", "green")
+    print_problems(result, file)
+    counts = {"passed": result.metrics, "skipped": result.skipped, "failed": result.failed}
+    summary = ", ".join(f"{len(each)} {word}" for word, each in counts.items())
+    say(file, f"{result.target}: {summary}", "bold")

@@ -1,0 +1,38 @@
+"""`smoke`: every bench once on each target, with its output checked."""
+
+from collections.abc import Sequence
+
+from benchkit import console
+from benchkit.boards.access import Access
+from benchkit.errors import Status
+from benchkit.measure.sample import EMULATED, NATIVE
+from benchkit.measure.smoke import run_smoke
+from benchkit.tasks.outlets import Outlets
+from benchkit.tasks.running import measure_target
+from benchkit.tasks.selection import Selection, for_each
+
+
+def smoke_targets(selection: Selection, accesses: Sequence[Access], outlets: Outlets) -> Status:
+    passed = set()
+
+    def smoke(access: Access) -> Status:
+        target = access.target
+        budget = (EMULATED if access.emulated else NATIVE).within(target.bench_timeout)
+        status = measure_target(
+            selection,
+            access,
+            outlets,
+            settings=selection.settings(target),
+            build=lambda probe: selection.build(target, probe),
+            measure=lambda recorder: run_smoke(recorder, budget),
+            failure=Status.GATE_FAILED,
+        )
+        if status == Status.OK:
+            passed.add(target.name)
+        return status
+
+    status = for_each(accesses, smoke)
+    if status and len(accesses) > 1:
+        names = [each.target.name for each in accesses if each.target.name not in passed]
+        console.error(f"smoke did not pass on {', '.join(names)}.")
+    return status
