@@ -1,9 +1,11 @@
 import os
+from contextlib import closing
 
 import pytest
 
 from tests.support.cli import Checkout
 from tests.support.servers import Server
+from tests.support.web import Hub
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 DEAD_PROXY = "http://127.0.0.1:9"
@@ -50,6 +52,12 @@ def checkout(tmp_path):
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("BENCHKIT_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def hub():
+    with closing(Hub()) as hub:
+        yield hub
 
 
 @pytest.fixture

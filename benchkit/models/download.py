@@ -127,7 +127,8 @@ class _Transfer:
     def _kept(self) -> int:
         """Without a pin or a validator, nothing would tell that the file changed halfway."""
         can_resume = self._download.sha256 or self._validator.exists()
-        return self.partial.stat().st_size if can_resume and self.partial.exists() else 0
+        size = self.partial.stat().st_size if can_resume and self.partial.exists() else 0
+        return size if size <= (self._download.size or size) else 0
 
     def _attempt(self) -> str:
         download, start = self._download, self._kept()
@@ -149,7 +150,8 @@ class _Transfer:
     def _request(self, start: int) -> urllib.request.Request:
         url = urlsplit(self._download.url)
         if mirror := self._mirror:
-            url = mirror._replace(path=mirror.path.rstrip("/") + url.path)
+            query = "&".join(filter(None, (url.query, mirror.query)))
+            url = mirror._replace(path=mirror.path.rstrip("/") + url.path, query=query)
         # Python sends only ASCII, and takes a user and password for part of the host.
         path, query = (quote(part, safe="!$%&'()*+,/:;=?@[]") for part in (url.path, url.query))
         request = urllib.request.Request(

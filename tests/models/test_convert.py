@@ -1,0 +1,136 @@
+import gguf
+import numpy as np
+import onnxruntime
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+from benchkit.config.catalog import Conversion
+from benchkit.errors import BenchkitError
+from benchkit.models.convert import convert
+from tests.support import checkpoints
+from tests.support.web import digest
+
+
+@pytest.fixture
+def converted(tmp_path):
+    def write_and_convert(files, recipe, *options):
+        for name, content in files.items():
+            (tmp_path / name).write_bytes(content)
+        convert(Conversion(recipe, options), tmp_path, tmp_path / "model")
+        return tmp_path / "model"
+
+    return write_and_convert
+
+
+def windows(x, side, stride):
+    padded = np.pad(x, [(0, 0), *[(side // 2, side // 2)] * 2])
+    return sliding_window_view(padded, (side, side), (1, 2))[:, ::stride, ::stride]
+
+
+def layer(weights, x, conv, norm, stride=1):
+    kernel = weights[f"{conv}.weight"].astype(np.float64)
+    spec = "cyxij,coij->cyx" if conv.endswith("_dw") else "cyxij,ocij->oyx"
+    x = np.einsum(spec, windows(x, kernel.shape[-1], stride), kernel)
+    parts = ("weight", "bias", "running_mean", "running_var")
+    gain, bias, mean, variance = (weights[f"{norm}.{part}"][:, None, None] for part in parts)
+    return (x - mean) / np.sqrt(variance + 1e-5) * gain + bias
+
+
+def resnet_logits(w, x):
+    x = windows(layer(w, x, "conv1", "bn1", 2).clip(0), 3, 2).max((3, 4))
+    for index, stride in enumerate((1, 1, 2, 1, 2, 1, 2, 1)):
+        b = f"layer{1 + index // 2}.{index % 2}."
+        y = layer(w, layer(w, x, b + "conv1", b + "bn1", stride).clip(0), b + "conv2", b + "bn2")
+        x = (
+            y + (layer(w, x, b + "downsample.0", b + "downsample.1", 2) if stride > 1 else x)
+        ).clip(0)
+    return w["fc.weight"] @ x.mean((1, 2)) + w["fc.bias"]
+
+
+def mobilenet_logits(w, x):
+    x = layer(w, x, "conv_stem", "bn1", 2).clip(0, 6)
+    x = layer(w, x, "blocks.0.0.conv_dw", "blocks.0.0.bn1").clip(0, 6)
+    x = layer(w, x, "blocks.0.0.conv_pw", "blocks.0.0.bn2")
+    for index, stride in enumerate((2, 1, 2, 1, 2, 1, 1, 1, 2, 1, 1, 1)):
+        b = f"blocks.{1 + index // 2}.{index % 2}."
+        y = layer(w, x, b + "conv_pw", b + "bn1").clip(0, 6)
+        y = layer(w, y, b + "conv_dw", b + "bn2", stride).clip(0, 6)
+        x = layer(w, y, b + "conv_pwl", b + "bn3") + (x if index % 2 else 0)
+    x = layer(w, x, "conv_head", "bn2").clip(0, 6)
+    return w["classifier.weight"] @ x.mean((1, 2)) + w["classifier.bias"]
+
+
+@pytest.mark.parametrize(
+    ("make", "logits"),
+    [(checkpoints.resnet, resnet_logits), (checkpoints.mobilenet, mobilenet_logits)],
+)
+def test_a_converted_net_computes_what_its_checkpoint_does(converted, make, logits):
+    weights, config = make()
+    path = converted(checkpoints.files(weights, config=config), "timm")
+    images = np.random.default_rng(1).normal(size=(2, 3, 64, 64)).astype(np.float32)
+    (got,) = onnxruntime.InferenceSession(path).run(None, {"input": images})
+    expected = np.array([logits(weights, image) for image in images])
+    np.testing.assert_allclose(got, expected, atol=1e-4 * abs(expected).max())
+
+
+def tiny_llama(converted, kind):
+    weights, settings = checkpoints.llama()
+    return weights, converted(checkpoints.files(weights, **settings), "llama", kind, "smollm")
+
+
+@pytest.mark.parametrize(
+    ("kind", "types", "error"),
+    [("f16", "F16 F16", 0.001), ("q8_0", "Q8_0 Q8_0", 0.02), ("q4_0", "Q4_0 Q8_0", 0.5)],
+)
+def test_a_gguf_holds_the_weights_and_the_tokenizer(converted, kind, types, error):
+    weights, path = tiny_llama(converted, kind)
+    reader = gguf.GGUFReader(path)
+    tensors = {each.name: each for each in reader.tensors}
+    names = ("blk.0.ffn_down", "token_embd", "output_norm")
+    down, *others = (tensors[f"{name}.weight"] for name in names)
+    assert [each.tensor_type.name for each in (down, *others)] == [*types.split(), "F32"]
+    original = weights["model.layers.0.mlp.down_proj.weight"].astype(np.float32)
+    np.testing.assert_allclose(gguf.dequantize(down.data, down.tensor_type), original, atol=error)
+    said = [reader.fields[f"tokenizer.ggml.{k}"].contents() for k in ("tokens", "merges")]
+    assert said == [["<e>", "a", "b", "ab", "[PAD4]"], ["a b"]]
+
+
+def test_rows_that_rotate_together_end_up_side_by_side(converted):
+    weights, path = tiny_llama(converted, "f32")
+    tensors = {each.name: each.data for each in gguf.GGUFReader(path).tensors}
+    for name in "qk":
+        before = weights[f"model.layers.0.self_attn.{name}_proj.weight"].reshape(-1, 16, 64)
+        after = tensors[f"blk.0.attn_{name}.weight"].reshape(-1, 16, 64)
+        assert (after[:, 0::2] == before[:, :8]).all()
+        assert (after[:, 1::2] == before[:, 8:]).all()
+
+
+def test_the_bytes_do_not_drift_as_series_are_tied_to_them(converted):
+    assert digest(tiny_llama(converted, "q4_0")[1].read_bytes())[:16] == "a88dcc44004dfe75"
+    weights, config = checkpoints.mobilenet()
+    path = converted(checkpoints.files(weights, config=config), "timm")
+    assert digest(path.read_bytes())[:16] == "d7d858388d239c3a"
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda w, c: w.pop("fc.bias"), "has no tensor fc.bias"),
+        (lambda w, c: w.update(extra=w["fc.bias"].copy()), "no place for extra"),
+        (lambda w, c: c.update(architecture="resnet18d"), "config.json says 'resnet18d'"),
+        (lambda w, c: c.pop("pretrained_cfg"), "a file lacks 'pretrained_cfg'"),
+    ],
+)
+def test_another_architecture_is_refused(converted, change, message):
+    weights, config = checkpoints.resnet()
+    change(weights, config)
+    with pytest.raises(BenchkitError, match=message):
+        converted(checkpoints.files(weights, config=config), "timm")
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "config.json", "tokenizer.json"])
+def test_a_truncated_checkpoint_is_explained(converted, name):
+    weights, settings = checkpoints.llama()
+    files = checkpoints.files(weights, **settings)
+    with pytest.raises(BenchkitError, match="cannot be converted"):
+        converted({**files, name: files[name][:-3]}, "llama", "q8_0", "smollm")
