@@ -37,6 +37,8 @@ def build_program(bench: Bench, platform: Platform, tuning: Tuning) -> BuiltBenc
     if "unfit" in entry[1]:
         raise UnfitError(entry[1]["unfit"])
     (program, weights), notes = entry
+    for warning in notes["facts"].get("warnings", ()):
+        console.warn(f"{bench.name}: {warning}")
     return BuiltBench(
         name=bench.name,
         program=program,
@@ -53,8 +55,21 @@ def _identity(bench: Bench) -> object:
     settings = {key: value for key, value in vars(bench).items() if key not in _NOT_LOWERED}
     source = locating.as_source(bench.model)
     # First, as it refuses an unsound file sooner than a hash would be through it.
+    if isinstance(bench, Llm):
+        _require_sound_gguf(source)
     beside = _external_data(source) if isinstance(bench, Net) else []
     return bench.name.kind, locating.identity(source), beside, settings
+
+
+def _require_sound_gguf(source: Source) -> None:
+    def check(path: Path) -> bool:
+        from benchkit.models.llm.model import Model
+
+        return bool(Model(path))
+
+    if isinstance(path := source.files, Path) and not is_archive(path):
+        with locating.blaming(source):
+            cache.while_unchanged(locating.checked(path), "sound GGUF", check)
 
 
 def _external_data(source: Source) -> list[str]:
@@ -84,6 +99,7 @@ def _lower(bench: Bench, platform: Platform, tuning: Tuning, key: str) -> cache.
     lowerings: dict[type, Callable[..., str]] = {
         Matmul: lower_matmul,
         Net: _lower_net,
+        Llm: _lower_llm,
         Peak: lower_peak,
         Bandwidth: lower_bandwidth,
     }
@@ -106,6 +122,12 @@ def _lower_net(bench: Net, builder: "ProgramBuilder") -> str:
     from benchkit.models.nets.lower import lower_net
 
     return _lower_model(bench, builder, lower_net)
+
+
+def _lower_llm(bench: Llm, builder: "ProgramBuilder") -> str:
+    from benchkit.models.llm.lower import lower_llm
+
+    return _lower_model(bench, builder, lower_llm)
 
 
 def _lower_model(bench: Net | Llm, builder: "ProgramBuilder", lower: Callable[..., str]) -> str:

@@ -14,9 +14,25 @@ class Kernel(IntEnum):
     PEAK = 8
     READ = 9
 
+    LOOP = 40  # the executor's own: it runs the next calls again and again, and times each turn
+    EMBED = 41
+    PREPARE = 42
+    PROJECT = 43
+    REMEMBER = 44
+    ATTEND = 45
+    PICK = 46
+
 
 # What is compiled together. Each unit is a module of `runner.units`.
 UNITS = {
+    "llm": (
+        Kernel.EMBED,
+        Kernel.PREPARE,
+        Kernel.PROJECT,
+        Kernel.REMEMBER,
+        Kernel.ATTEND,
+        Kernel.PICK,
+    ),
     "matmul": (Kernel.MATMUL,),
     "probes": (Kernel.PEAK, Kernel.READ),
     "tensor": (

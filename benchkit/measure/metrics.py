@@ -1,5 +1,6 @@
 """Turns samples into named metrics."""
 
+import math
 import statistics
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from benchkit.result import Metric
 SUITE_TIME = "bundle.bench_runtime"
 COMPILE_TIME = "bundle.compile_time"
 BINARY_SIZE = "binary_size.runner"
+FIRST_TOKEN, PEAK_MEMORY = "time_to_first_token", "peak_memory"  # readings
 
 
 def _median(
@@ -27,30 +29,71 @@ def spread(samples: Sequence[Sample]) -> float | None:
         if len(samples[0].batches) == 1:
             return None
         values = statistics.quantiles(samples[0].batches, n=4, method="inclusive")
+    return _half_range(values)
+
+
+def _half_range(values: Sequence[float]) -> float:
     return (max(values) - min(values)) / 2 / statistics.median(values)
 
 
 def bench_metrics(bench: BuiltBench, samples: Sequence[Sample]) -> dict[str, Metric]:
-    labels: dict[str, Any] = {"flops": bench.flops, "kernels": samples[0].kernels}
-    if picked := bench.kernels.get(samples[0].kernels):
-        labels["kernel"] = picked[0]
+    labels: dict[str, Any] = {"kernels": samples[0].kernels}
     if bench.threads != 1:
         labels |= {"threads": samples[0].threads, "oversubscribed": not samples[0].spins}
+    timed = _token_rates if "laps" in bench.facts else _evaltime
+    readings = timed(bench, samples, labels)
+    found: dict[str, tuple[str, list[float | None]]] = {
+        "time_to_model_ready": ("s", [each.ready_seconds for each in samples]),
+        "active_at_model_ready": ("B", [each.arena_bytes for each in samples]),
+        "rsz_at_model_ready": ("B", [each.resident_bytes for each in samples]),
+    }
+    if bench.name.kind in ("net", "llm"):
+        found[PEAK_MEMORY] = "B", [each.said.number("peak_bytes") for each in samples]
+    # A language model's memory depends on all its lengths. Each rate depends only on its own.
+    workload = "-".join([bench.workload, *sorted(bench.facts.get("laps", ()))])
+    for reading, (unit, values) in found.items():
+        if known := [value for value in values if value is not None and value >= 0]:
+            readings[reading] = _median(known, unit, workload)
+    return {bench.name.metric(reading): metric for reading, metric in readings.items()}
+
+
+def _evaltime(
+    bench: BuiltBench, samples: Sequence[Sample], labels: dict[str, Any]
+) -> dict[str, Metric]:
+    labels = {"flops": bench.flops, **labels}
+    if picked := bench.kernels.get(samples[0].kernels):
+        labels["kernel"] = picked[0]
     if (relative := spread(samples)) is not None:
         labels["spread"] = round(relative, 5)
-    resident = [each.resident_bytes for each in samples if each.resident_bytes is not None]
-    readings = {
-        "evaltime": _median([each.seconds for each in samples], "s", bench.workload, **labels),
-        "time_to_model_ready": _median(
-            [each.ready_seconds for each in samples], "s", bench.workload
-        ),
-        "active_at_model_ready": _median(
-            [each.arena_bytes for each in samples], "B", bench.workload
-        ),
-    }
-    if resident:
-        readings["rsz_at_model_ready"] = _median(resident, "B", bench.workload)
-    return {bench.name.metric(reading): metric for reading, metric in readings.items()}
+    return {"evaltime": _median([each.seconds for each in samples], "s", bench.workload, **labels)}
+
+
+def _laps(sample: Sample) -> list[float]:
+    """Seconds for each turn of the program's loops. The runner sums them over its evaluations."""
+    evaluations = (sample.said.number("loops") or 1) * len(sample.batches)
+    return [max(total, 1) / evaluations / 1e9 for total in sample.said.numbers("lap_ns")]
+
+
+def _token_rates(
+    bench: BuiltBench, samples: Sequence[Sample], common: dict[str, Any]
+) -> dict[str, Metric]:
+    laps, readings, spans = list(map(_laps, samples)), {}, bench.facts["laps"]
+    for reading, (first, end) in spans.items():
+        tokens, labels = int(reading[2:]), dict(common)
+        rates = tuple(tokens / sum(each[first:end]) for each in laps)
+        labels["kv_cache_bytes"] = bench.facts["kv_cache_bytes"][reading]
+        if len(rates) > 1:
+            labels["spread"] = round(_half_range(rates), 5)
+        if reading.startswith("tg"):
+            steps = sorted(step for each in laps for step in each[first:end])
+            labels |= {f"p{n}": steps[math.ceil(len(steps) * n / 100) - 1] for n in (50, 90)}
+        rate = statistics.median(rates)
+        readings[reading] = Metric(rate, "tok/s", "higher", rates, bench.workload, labels)
+    # After the longest prompt, or if there is none, after the one token that starts a text.
+    prompt = max((int(name[2:]) for name in spans if name.startswith("pp")), default=1)
+    first, end = spans.get(f"pp{prompt}", (0, 1))
+    waits, workload = [sum(each[first:end]) for each in laps], f"{bench.workload}-{prompt}"
+    return readings | {FIRST_TOKEN: _median(waits, "s", workload, prompt=prompt)}
 
 
 def suite_metrics(deployment: Deployment, seconds: float) -> dict[str, Metric]:

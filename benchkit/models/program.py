@@ -3,6 +3,7 @@
 import math
 import struct
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -102,6 +103,16 @@ class ProgramBuilder:
         if len(self._calls) >= MAX_CALLS:
             raise TooLargeError(f"it takes more than {MAX_CALLS} kernel calls. Use smaller dims.")
         self._calls.append(_Call(kernel, operands, integers, max(1, parts)))
+
+    @contextmanager
+    def enclosing(
+        self, kernel: Kernel, operands: Sequence[Tensor], *integers: int
+    ) -> Iterator[None]:
+        """A call whose first integer is the count of those that are made within it."""
+        index = len(self._calls)
+        self.call(kernel, operands)
+        yield
+        self._calls[index] = _Call(kernel, operands, (len(self._calls) - index - 1, *integers), 1)
 
     def end_setup(self) -> None:
         """The calls so far run once, before any timing."""

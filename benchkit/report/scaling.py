@@ -5,9 +5,13 @@ from typing import TextIO
 
 from benchkit.report.terminal import (
     duration,
+    is_rate,
+    language_tables,
+    per_second,
     print_heading,
     print_problems,
     print_table,
+    print_tables,
     say,
     timed_metrics,
 )
@@ -39,6 +43,13 @@ def print_scaling(result: Result, file: TextIO) -> None:
         for index, (name, metric) in enumerate(rungs):
             threads, flops = _threads(metric), metric.labels.get("flops", 0)
             speed_up = base.value / metric.value if base and metric.value > 0 else None
+            seconds, rate = metric.value, ""
+            if is_rate(metric):
+                speed_up, seconds = (
+                    speed_up and 1 / speed_up,
+                    int(name.split(".")[2][2:]) / metric.value,
+                )
+                rate = "" if result.emulated else per_second(metric.value)
             shown = flops and metric.value > 0 and not result.emulated
             note = " (all cores)" if name != serial and name.endswith("_mt") else ""
             note = " (over cores)" if metric.labels.get("oversubscribed") else note
@@ -46,7 +57,8 @@ def print_scaling(result: Result, file: TextIO) -> None:
                 {
                     "bench": "" if index else serial.replace(".evaltime.", "."),
                     "threads": f"{threads}{note}",
-                    "emulated time" if result.emulated else "time": duration(metric.value),
+                    "emulated time" if result.emulated else "time": duration(seconds),
+                    "tok/s": rate,
                     "GFLOP/s": f"{flops / metric.value / 1e9:.1f}" if shown else "",
                     "speed-up": f"{speed_up:.2f}x" if speed_up else "",
                     "efficiency": f"{speed_up / threads:.0%}" if speed_up else "",
@@ -55,4 +67,5 @@ def print_scaling(result: Result, file: TextIO) -> None:
     if rows:
         say(file)
         print_table(rows, left=2, file=file)
+    print_tables(file, *language_tables(result, {}))
     print_problems(result, file)

@@ -1,7 +1,8 @@
 """Tables for the terminal."""
 
+import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TextIO
 
 from rich import box
@@ -9,8 +10,10 @@ from rich.console import Console
 from rich.table import Table
 
 from benchkit.console import amount, plain
-from benchkit.measure.metrics import BINARY_SIZE, COMPILE_TIME, SUITE_TIME
+from benchkit.measure.metrics import BINARY_SIZE, COMPILE_TIME, FIRST_TOKEN, PEAK_MEMORY, SUITE_TIME
 from benchkit.result import Metric, Result
+
+_TIMED = re.compile(r"[^.]*\.[^.]*\.(evaltime|(pp|tg)\d+)(\.|$)")
 
 
 def duration(seconds: float) -> str:
@@ -18,6 +21,10 @@ def duration(seconds: float) -> str:
         if (value := seconds * scale) < 999.5 or unit == "s":
             break
     return f"{value:.{2 if value < 9.995 else 1 if value < 99.95 else 0}f} {unit}"
+
+
+def per_second(rate: float) -> str:
+    return f"{rate:.{2 if rate < 9.995 else 1 if rate < 999.95 else 0}f}"
 
 
 def print_table(
@@ -40,7 +47,12 @@ def _console(file: TextIO | None) -> Console:
 
 
 def timed_metrics(result: Result) -> list[str]:
-    return [name for name in result.metrics if name.split(".")[2:3] == ["evaltime"]]
+    """Each bench's own speed: a time, or a language model's rates."""
+    return [name for name in result.metrics if _TIMED.match(name)]
+
+
+def is_rate(metric: Metric) -> bool:
+    return metric.unit == "tok/s"
 
 
 def say(file: TextIO, text: str = "", style: str = "") -> None:
@@ -64,11 +76,18 @@ def print_problems(result: Result, file: TextIO) -> None:
         say(file, "The run was cut short.", "bold red")
 
 
-def print_result(result: Result, previous: Mapping[str, float], file: TextIO) -> None:
-    print_heading(result, file)
-    if rows := [_row(result, name, previous.get(name)) for name in timed_metrics(result)]:
+def print_tables(file: TextIO, *tables: Sequence[Mapping[str, str]]) -> None:
+    for rows in filter(None, tables):
         say(file)
         print_table(rows, left=1, file=file)
+
+
+def print_result(result: Result, previous: Mapping[str, float], file: TextIO) -> None:
+    print_heading(result, file)
+    names = timed_metrics(result)
+    times = [_row(result, n, previous.get(n)) for n in names if not is_rate(result.metrics[n])]
+    print_tables(file, times, *language_tables(result, previous))
+    if names:
         say(file)
         say(file, _footer(result.metrics), "dim")
     print_problems(result, file)
@@ -96,7 +115,7 @@ def _row(result: Result, name: str, previous: float | None) -> dict[str, str]:
     time, ready, resident = (
         result.metrics[name],
         beside("time_to_model_ready"),
-        beside("rsz_at_model_ready"),
+        beside(PEAK_MEMORY) or beside("rsz_at_model_ready"),
     )
     flops, spread = time.labels.get("flops"), time.labels.get("spread")
     real = not result.emulated
@@ -108,6 +127,50 @@ def _row(result: Result, name: str, previous: float | None) -> dict[str, str]:
         "last run": duration(previous) if previous and real else "",
         "ready": duration(ready.value) if ready and real else "",
         "memory": amount(resident.value) if resident and real else "",
+    }
+
+
+def language_tables(
+    result: Result, previous: Mapping[str, float]
+) -> tuple[list[dict[str, str]], list[dict[str, str]]]:
+    """A row for each rate, and one for each model. A terminal is too narrow for both at once."""
+    rates = {n: result.metrics[n] for n in timed_metrics(result) if is_rate(result.metrics[n])}
+    rows = [_rate_row(n, each, previous.get(n), result.emulated) for n, each in rates.items()]
+    caches: dict[str, int] = {}
+    for name, rate in rates.items():
+        bench = _with_reading(name, "")
+        caches[bench] = max(caches.get(bench, 0), rate.labels.get("kv_cache_bytes", 0))
+    return rows, [_model_row(result, *each) for each in caches.items()]
+
+
+def _with_reading(name: str, reading: str) -> str:
+    parts = name.split(".")
+    return ".".join([*parts[:2], reading, *parts[3:]])
+
+
+def _rate_row(name: str, rate: Metric, previous: float | None, emulated: bool) -> dict[str, str]:
+    labels, real = rate.labels, not emulated
+    return {
+        "bench": name,
+        "tok/s": per_second(rate.value) if real else "",
+        "spread": f"±{labels['spread']:.1%}" if "spread" in labels else "",
+        "last run": per_second(previous) if previous and real else "",
+        "ms/token" if real else "emulated ms/token": f"{1e3 / rate.value:.2f}",
+        **{n: f"{1e3 * labels[n]:.2f}" if n in labels and real else "" for n in ("p50", "p90")},
+    }
+
+
+def _model_row(result: Result, bench: str, cache_bytes: int) -> dict[str, str]:
+    def shown(reading: str, show: Callable[[float], str]) -> str:
+        metric = result.metrics.get(_with_reading(bench, reading))
+        return show(metric.value) if metric and not result.emulated else ""
+
+    return {
+        "model": bench.replace("..", "."),
+        "first token": shown(FIRST_TOKEN, duration),
+        "ready": shown("time_to_model_ready", duration),
+        "peak memory": shown(PEAK_MEMORY, amount),
+        "KV cache": amount(cache_bytes) if cache_bytes else "",
     }
 
 

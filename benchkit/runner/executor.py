@@ -1,12 +1,14 @@
 """Walks a program's calls and hands each to its kernel, on as many threads as it is worth."""
 
+import numpy as np
+
 from benchkit.kernels.codes import Kernel
 from benchkit.kernels.families import Family
-from benchkit.kernels.lang import Pointer, kernel, never_inline
+from benchkit.kernels.lang import Pointer, kernel, never_inline, view
 from benchkit.kernels.matmul import pool
 from benchkit.kernels.matmul.slots import plan_of
-from benchkit.runner import layout, teams
-from benchkit.runner.addressing import first_call, integers, next_call
+from benchkit.runner import layout, system, teams
+from benchkit.runner.addressing import first_call, integers, next_call, operand, resolved
 from benchkit.runner.linkage import call_unit
 
 
@@ -14,19 +16,42 @@ from benchkit.runner.linkage import call_unit
 def execute(cpu: Family, team: Pointer, first: int, last: int) -> None:
     """Run those of the program's calls."""
     never_inline()
-    call = first_call(teams.program_of(team))
+    call, resume = first_call(teams.program_of(team)), first
     for index in range(last):
-        if index >= first:
-            parts = call[layout.C_PARTS]
-            if call[layout.C_KERNEL] == Kernel.MATMUL:
-                parts = plan_of(cpu, integers(call), team[teams.SLOT])[pool.PARTS]
-            parts = min(parts, team[teams.THREADS])
-            if parts > 1:
-                teams.fork(team, call, parts)
-            run_part(cpu, team, call, 0, parts)
-            if parts > 1:
-                teams.join(cpu, team, parts)
+        if index >= resume and call[layout.C_KERNEL] == Kernel.LOOP.value:
+            resume = min(last, index + 1 + integers(call)[layout.L_CALLS])
+            _loop(cpu, team, call, resume - index - 1)
+        elif index >= resume:
+            _share_out(cpu, team, call)
         call = next_call(call)
+
+
+@kernel
+def _loop(cpu: Family, team: Pointer, loop: Pointer, calls: int) -> None:
+    memory, n = teams.memory_of(team), integers(loop)
+    laps = view(resolved(memory, loop, 0), np.int64)
+    position = view(resolved(memory, loop, 1), np.int64)
+    before = system.clock()
+    for turn in range(operand(loop, 0)[layout.A_BYTES] // layout.WORD):
+        position[0], call = n[layout.L_START] + turn * n[layout.L_STEP], loop
+        for _ in range(calls):
+            call = next_call(call)
+            _share_out(cpu, team, call)
+        now = system.clock()
+        laps[turn], before = laps[turn] + now - before, now
+
+
+@kernel
+def _share_out(cpu: Family, team: Pointer, call: Pointer) -> None:
+    parts = call[layout.C_PARTS]
+    if call[layout.C_KERNEL] == Kernel.MATMUL.value:
+        parts = plan_of(cpu, integers(call), team[teams.SLOT])[pool.PARTS]
+    parts = min(parts, team[teams.THREADS])
+    if parts > 1:
+        teams.fork(team, call, parts)
+    run_part(cpu, team, call, 0, parts)
+    if parts > 1:
+        teams.join(cpu, team, parts)
 
 
 @kernel

@@ -39,3 +39,8 @@ P_DATA, P_DTYPE, P_TOLERANCE, P_FLOOR, PORT_WORDS = range(ADDRESS_WORDS, ADDRESS
 # A call: these words, then its addresses, then its integers. C_PARTS is the most threads that it
 # is worth dividing among; a matmul's plan says that instead.
 C_KERNEL, C_PARTS, C_ADDRESSES, C_INTEGERS, CALL_WORDS = range(5)
+
+# A loop's operands are an int64 for each turn, in which the turn's time adds up, and the int64
+# position that its calls read. Its integers: how many calls follow in it, and the position's
+# first value and step.
+L_CALLS, L_START, L_STEP = range(3)

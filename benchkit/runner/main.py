@@ -9,6 +9,7 @@ from benchkit.kernels.lang import Pointer, is_null, kernel, stack, text, view
 from benchkit.runner import layout, protocol, system, teams
 from benchkit.runner.checking import outputs_are_right, spoil_outputs
 from benchkit.runner.executor import execute, work
+from benchkit.runner.laps import take_laps
 from benchkit.runner.lines import parse_integer, parse_list, say
 from benchkit.runner.loading import load_clock, load_memory, read_program
 from benchkit.runner.protocol import MAX_THREADS, End
@@ -97,14 +98,16 @@ def _measure(cpu: Family, team: Pointer, arguments: Pointer) -> bool:
         parse_integer(arguments[protocol.MEASURE]),
         parse_integer(arguments[protocol.BATCHES]),
     )
+    has_laps = take_laps(program, memory, False) > 0
     spoil_outputs(program, memory)
     loops, took = 1, _time(cpu, team, 1)
     if not outputs_are_right(program, memory):
         return False
 
     batches = stack(np.int64, 1, _MAX_BATCHES)
-    if warm_up == 0 and least == 1 and took >= budget:
-        # Under an emulator one run can take minutes, and a second would teach nothing.
+    if took >= budget and (has_laps or (warm_up == 0 and least == 1)):
+        # One run of a language model, or under an emulator, can take minutes, and a second would
+        # teach nothing.
         batches[0], count = took, 1
     else:
         # Warming up doubles as calibration: the loop grows until a batch is long enough.
@@ -114,6 +117,7 @@ def _measure(cpu: Family, team: Pointer, arguments: Pointer) -> bool:
             took = _time(cpu, team, loops)
             spent += took
         spoil_outputs(program, memory)
+        take_laps(program, memory, False)
         spent, count = 0, 0
         while count < _MAX_BATCHES and (count < least or spent < budget):
             batches[count] = _time(cpu, team, loops)
@@ -121,6 +125,9 @@ def _measure(cpu: Family, team: Pointer, arguments: Pointer) -> bool:
         if not outputs_are_right(program, memory):
             return False
 
+    # The runner frees nothing, so its memory is now at its peak.
+    say(text("peak_bytes"), system.resident())
+    take_laps(program, memory, True)
     say(text("loops"), loops)
     for index in range(count):
         say(text("batch_ns"), batches[index])

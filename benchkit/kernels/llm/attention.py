@@ -1,0 +1,171 @@
+"""Rotary positions, the KV cache, and causal attention over it.
+
+For each KV head the cache holds f16 keys as `[room / PANEL][size][PANEL]` and values as
+`[room][size]`, so that both are panels as they lie.
+"""
+
+import numpy as np
+
+from benchkit.kernels.atomics import atomic_add
+from benchkit.kernels.families import Family
+from benchkit.kernels.lang import Pointer, at, ceil_div, kernel, never_inline, share, view
+from benchkit.kernels.llm.floats import SLAB, SLAB_WORDS, multiply_floats
+from benchkit.kernels.llm.formats import MAX_HEAD, PANEL
+from benchkit.kernels.llm.functions import LOG2_E, exp2
+from benchkit.kernels.simd import (
+    fma,
+    lane,
+    load,
+    max_lanes,
+    splat,
+    sqrt,
+    store,
+    store_upto,
+    sum_lanes,
+    where_less,
+)
+from benchkit.kernels.words import store_halves, to_half
+
+_QUERIES = 48  # that share one reading of the cache
+_KEYS = SLAB  # that are scored at once
+_MASKED = -1e30
+
+
+@kernel
+def _rotate(cpu: Family, size: int, pairs: int, head: Pointer, turn: Pointer, out: Pointer) -> None:
+    """Element i goes with i + pairs. `turn` has their cosines, then their sines."""
+    never_inline()
+    for p in range(0, size, cpu.lanes):
+        store(out, p, load(cpu, head, p))
+    for p in range(0, pairs, cpu.lanes):
+        x, y = load(cpu, head, p), load(cpu, head, pairs + p)
+        cosine, sine = load(cpu, turn, p), load(cpu, turn, pairs + p)
+        store_upto(cpu, out, p, pairs, x * cosine - y * sine)
+        store_upto(cpu, at(out, pairs), p, pairs, fma(x, sine, y * cosine))
+
+
+@kernel
+def remember(
+    cpu: Family,
+    integers: Pointer,
+    cache: Pointer,
+    position: int,
+    turns: Pointer,
+    keys: Pointer,
+    values: Pointer,
+    scratch: Pointer,
+    part: int,
+    parts: int,
+) -> None:
+    """Put the rows' keys, rotated, and their values into the cache, from `position` on."""
+    never_inline()
+    rows, stride, heads, size = integers[0], integers[1], integers[2], integers[3]
+    pairs, room = integers[4], integers[5]
+    key, value = (
+        view(at(scratch, 2 * MAX_HEAD), np.uint16),
+        view(at(scratch, 3 * MAX_HEAD), np.uint16),
+    )
+    first, last = share(rows, PANEL, part, parts)
+    for row in range(first, last):
+        place = position + row
+        for head in range(heads):
+            start = row * stride + head * size
+            _rotate(cpu, size, pairs, at(keys, start), at(turns, 2 * pairs * place), scratch)
+            for p in range(0, size, cpu.lanes):
+                store_halves(at(key, p), to_half(cpu, load(cpu, scratch, p)))
+                store_halves(at(value, p), to_half(cpu, load(cpu, values, start + p)))
+            mine = at(cache, 2 * head * room * size)
+            column = at(mine, (place & -PANEL) * size + (place & PANEL - 1))
+            line = at(mine, (room + place) * size)
+            for p in range(size):
+                column[p * PANEL], line[p] = key[p], value[p]
+
+
+@kernel
+def attend(
+    cpu: Family,
+    integers: Pointer,
+    out: Pointer,
+    position: int,
+    turns: Pointer,
+    queries: Pointer,
+    cache: Pointer,
+    scratch: Pointer,
+    counter: Pointer,
+    parts: int,
+) -> None:
+    """Rotates the queries too. Softmax is taken online (Milakov and Gimelshein, 2018)."""
+    never_inline()
+    rows, stride, heads, size = integers[0], integers[1], integers[2], integers[3]
+    pairs, room, group, out_stride = integers[4], integers[5], integers[6], integers[7]
+    position += integers[8]
+    # A KV head's queries are numbered by row, then by head within its group.
+    each = min(_QUERIES, ceil_div(rows * group * heads, parts))
+    bands, width = ceil_div(rows * group, each), ceil_div(size, PANEL) * PANEL
+    slab, scores = scratch, at(scratch, SLAB_WORDS)
+    highest = at(scores, _QUERIES * _KEYS)
+    totals, mixed = at(highest, _QUERIES), at(highest, 2 * _QUERIES)
+    rotated, scale = at(mixed, _QUERIES * width), LOG2_E / sqrt(splat(cpu, np.int32(size)))
+    while True:
+        item = np.int64(atomic_add(counter, 1))
+        if item >= heads * bands:
+            return
+        # The last rows see the most keys, so they go first.
+        head, top = item % heads, (bands - 1 - item // heads) * each
+        count, keys = min(each, rows * group - top), at(cache, 2 * head * room * size)
+        for i in range(count):
+            row, member = (top + i) // group, (top + i) % group
+            query = at(queries, row * stride + (head * group + member) * size)
+            turn = at(turns, 2 * pairs * (position + row))
+            _rotate(cpu, size, pairs, query, turn, at(rotated, i * width))
+            for p in range(i * width, (i + 1) * width, cpu.lanes):
+                store(rotated, p, load(cpu, rotated, p) * scale)
+                store(mixed, p, splat(cpu, 0.0))
+            highest[i], totals[i] = _MASKED, 0
+        end = position + (top + count - 1) // group + 1
+        for start in range(0, end, _KEYS):
+            seen = min(_KEYS, end - start)
+            for p in range(0, seen, PANEL):
+                for i in range(count):
+                    for j in range(p, p + PANEL, cpu.lanes):
+                        store(scores, i * _KEYS + j, splat(cpu, 0.0))
+                panel, sums = view(at(keys, (start + p) * size), np.float32), at(scores, p)
+                multiply_floats(
+                    cpu, count, size, rotated, width, panel, PANEL, 1, sums, _KEYS, slab
+                )
+            for i in range(count):
+                line, visible = at(scores, i * _KEYS), position + (top + i) // group + 1 - start
+                for p in range(max(0, visible), (seen + cpu.lanes - 1) & -cpu.lanes):
+                    line[p] = _MASKED
+                _soften(cpu, seen, line, at(highest, i), width, at(mixed, i * width))
+            for p in range(0, size, PANEL):
+                panel, sums = view(at(keys, (room + start) * size + p), np.float32), at(mixed, p)
+                multiply_floats(cpu, count, seen, scores, _KEYS, panel, size, 1, sums, width, slab)
+        for i in range(count):
+            row, member = (top + i) // group, (top + i) % group
+            result = at(out, row * out_stride + (head * group + member) * size)
+            inverse = np.float32(1) / totals[i]
+            for p in range(0, size, cpu.lanes):
+                store_upto(cpu, result, p, size, load(cpu, mixed, i * width + p) * inverse)
+
+
+@kernel
+def _soften(
+    cpu: Family, n: int, scores: Pointer, highest: Pointer, width: int, mixed: Pointer
+) -> None:
+    """Turn scores into weights, and bring what earlier keys gave to the same highest score."""
+    largest = splat(cpu, highest[0])
+    for p in range(0, n, cpu.lanes):
+        largest = where_less(largest, load(cpu, scores, p), load(cpu, scores, p), largest)
+    shift, total = max_lanes(largest), splat(cpu, 0.0)
+    for p in range(0, n, cpu.lanes):
+        weights = exp2(load(cpu, scores, p) - shift)
+        store(scores, p, weights)
+        total += weights
+    if shift > highest[0]:
+        fade = exp2(splat(cpu, highest[0] - shift))
+        for p in range(0, width, cpu.lanes):
+            store(mixed, p, load(cpu, mixed, p) * fade)
+        highest[_QUERIES] *= lane(fade, 0)
+    highest[0] = shift
+    highest[_QUERIES] += sum_lanes(total)

@@ -1,0 +1,90 @@
+"""Makes rows ready for a product: normalised or gated, then quantised to suit the weights."""
+
+import numpy as np
+
+from benchkit.kernels.families import Family
+from benchkit.kernels.lang import Pointer, at, ceil_div, float_at, kernel, never_inline, share, skip
+from benchkit.kernels.llm import formats
+from benchkit.kernels.llm.blocks import record_bytes, store_quants, tile_rows, weight_offset
+from benchkit.kernels.llm.formats import BLOCK, Format, Preparation
+from benchkit.kernels.llm.functions import LOG2_E, ROUNDER, exp2
+from benchkit.kernels.simd import (
+    absolute,
+    fma,
+    load,
+    max_lanes,
+    splat,
+    sqrt,
+    store,
+    sum_lanes,
+    where_less,
+)
+
+
+@kernel
+def prepare(
+    cpu: Family,
+    integers: Pointer,
+    out: Pointer,
+    x: Pointer,
+    other: Pointer,
+    scratch: Pointer,
+    part: int,
+    parts: int,
+) -> None:
+    """Rows are padded with zeros to whole blocks. `other` is the gain, or the gated rows."""
+    never_inline()
+    kind, rows, width, stride, how = integers[0], integers[1], integers[2], integers[3], integers[4]
+    epsilon, blocks = float_at(integers, 5), ceil_div(width, BLOCK)
+    tall, record, padded = tile_rows(cpu, kind), record_bytes(cpu, kind), blocks * BLOCK
+    first, last = share(rows, max(tall, 1), part, parts)
+    for row in range(first, last):
+        source, result = at(x, row * stride), scratch if tall else at(out, row * padded)
+        if how == Preparation.NORM.value:
+            squares = splat(cpu, 0.0)
+            for p in range(0, padded, cpu.lanes):
+                squares = fma(load(cpu, source, p), load(cpu, source, p), squares)
+            scale = 1.0 / sqrt(
+                splat(cpu, sum_lanes(squares) / np.float32(np.int32(width)) + epsilon)
+            )
+            for p in range(0, padded, cpu.lanes):
+                store(result, p, load(cpu, source, p) * scale * load(cpu, other, p))
+        elif how == Preparation.GATE.value:
+            for p in range(0, padded, cpu.lanes):
+                gate, up = load(cpu, source, p), load(cpu, other, row * stride + p)
+                store(result, p, gate * up / (exp2(gate * -LOG2_E) + 1.0))
+        else:
+            for p in range(0, padded, cpu.lanes):
+                store(result, p, load(cpu, source, p))
+        if tall:
+            # The rows of a whole tile take turns, block by block. Those left over stand alone.
+            top = row - row % tall
+            together = top + tall <= rows
+            start = top * blocks + row - top if together else row * blocks
+            step = record * (tall if together else 1)
+            _quantise(cpu, kind, blocks, result, skip(out, start * record), step)
+
+
+@kernel
+def _quantise(cpu: Family, kind: int, blocks: int, x: Pointer, record: Pointer, step: int) -> None:
+    offset = np.float32(np.int32(-weight_offset(cpu, kind)))
+    for _ in range(blocks):
+        largest = splat(cpu, 1e-30)
+        for p in range(0, BLOCK, cpu.lanes):
+            size = absolute(load(cpu, x, p))
+            largest = where_less(largest, size, size, largest)
+        scale = max_lanes(largest) * np.float32(1 / 127)
+        inverse, first, second = np.float32(1) / scale, splat(cpu, 0.0), splat(cpu, 0.0)
+        for p in range(0, BLOCK, cpu.lanes):
+            rounded = fma(load(cpu, x, p), inverse, ROUNDER)
+            store_quants(cpu, kind, skip(record, formats.QUANTS), p, rounded)
+            if p < BLOCK // 2:
+                first += rounded - ROUNDER
+            else:
+                second += rounded - ROUNDER
+        if kind == Format.Q6_K.value:
+            record[formats.SECOND_CORRECTION] = sum_lanes(second) * offset * scale
+        else:
+            first += second
+        record[formats.SCALE], record[formats.CORRECTION] = scale, sum_lanes(first) * offset * scale
+        x, record = at(x, BLOCK), skip(record, step)

@@ -1,0 +1,187 @@
+"""A model's layers as kernel calls, over buffers that every layer and every token reuses."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, groupby
+
+import numpy as np
+
+from benchkit.kernels.codes import Kernel
+from benchkit.kernels.llm.formats import BLOCK, MAX_RECORD_BYTES, PANEL, Format, Preparation
+from benchkit.models.llm.model import Model
+from benchkit.models.llm.packing import pack
+from benchkit.models.program import ProgramBuilder
+from benchkit.models.tensor import F16, F32, I8, I64, Array, Shape, Tensor
+
+_LEAST_PRODUCTS, _LEAST_ELEMENTS = 16384, 8192  # that repay handing them to another thread
+_SKEW = 16  # floats after each row, so that rows fall on different sets of the cache
+
+
+def padded(count: int) -> int:
+    return count + -count % PANEL
+
+
+def cache_shape(model: Model, positions: int) -> Shape:
+    return model.layers, model.kv_heads, 2, padded(positions), model.head
+
+
+@dataclass(frozen=True)
+class _Matrix:
+    """Neighbouring matrices of one format, as one."""
+
+    kind: Format
+    depth: int
+    column: int  # of its first output
+    panels: Tensor
+    bias: Tensor | None
+
+
+class Decoder:
+    """Works on up to `rows` tokens at once, the first of which is at `position`."""
+
+    def __init__(self, program: ProgramBuilder, model: Model, rotations: Array, rows: int) -> None:
+        self._program, self._model = program, model
+        self._matrices: dict[tuple[str, ...], list[_Matrix]] = {}
+        self._gains: dict[str, Tensor] = {}
+        self._rotations = program.constant(rotations)
+        self.position = self.lasting((1,), I64)
+        self.cache = self.lasting(cache_shape(model, len(rotations)), F16)
+        queries, keys = padded(model.heads * model.head), padded(model.kv_heads * model.head)
+        self._keys_at, self._values_at = queries, queries + keys
+        # Kernels read whole blocks, and count on the zeros that pad these two.
+        self._x = self.lasting((rows, padded(model.width) + _SKEW))
+        self._mixed = self.lasting((rows, queries + _SKEW))
+        self._wide = self.lasting((rows, max(queries + 2 * keys, 2 * padded(model.hidden)) + _SKEW))
+        blocks = padded(max(model.width, model.hidden, queries)) // BLOCK
+        self._prepared = self.lasting((rows, blocks * max(MAX_RECORD_BYTES, 4 * BLOCK)), I8)
+
+    def lasting(self, shape: Shape, dtype: np.dtype[np.generic] = F32) -> Tensor:
+        tensor = self._program.empty(shape, dtype)
+        tensor.buffer.lasting = True
+        return tensor
+
+    def read(self, tokens: Tensor, rows: int, logits: Tensor | None = None) -> None:
+        """Add that many tokens to the cache. `logits` takes those that follow the last."""
+        model, x = self._model, self._x.sliced(0, slice(rows))
+        (table,) = self._packed("token_embd")
+        sizes = rows, model.width, x.strides[0], model.vocabulary - 1
+        self._program.call(
+            Kernel.EMBED, [x, self.position, tokens, table.panels], table.kind, *sizes
+        )
+        for layer in range(model.layers):
+            self._remember(layer, x)
+            skipped = 0
+            # Only the logits depend on the rest of the last layer.
+            if layer == model.layers - 1:
+                if logits is None:
+                    return
+                skipped, x = rows - 1, x.sliced(0, slice(rows - 1, rows))
+            self._attend(layer, x, skipped)
+            self._feed_forward(layer, x)
+        if logits is not None:
+            self._project(logits, x, [model.output], Preparation.NORM, self._gain("output_norm"))
+
+    def _heads(self, rows: int) -> list[int]:
+        model, room = self._model, self.cache.shape[3]
+        return [rows, self._wide.strides[0], model.kv_heads, model.head, model.pairs, room]
+
+    def _remember(self, layer: int, x: Tensor) -> None:
+        name, rows, wide = f"blk.{layer}.attn_", x.shape[0], self._wide
+        gain = self._gain(name + "norm")
+        self._project(wide, x, [name + each for each in "qkv"], Preparation.NORM, gain)
+        keys, values = (wide.sliced(1, slice(at, None)) for at in (self._keys_at, self._values_at))
+        cache = self.cache.sliced(0, slice(layer, None))
+        operands = [cache, self.position, self._rotations, keys, values]
+        self._program.call(Kernel.REMEMBER, operands, *self._heads(rows), parts=rows // PANEL)
+
+    def _attend(self, layer: int, x: Tensor, skipped: int) -> None:
+        model, rows = self._model, x.shape[0]
+        mixed, queries = (
+            self._mixed.sliced(0, slice(rows)),
+            self._wide.sliced(0, slice(skipped, None)),
+        )
+        cache = self.cache.sliced(0, slice(layer, None))
+        self._program.call(
+            Kernel.ATTEND,
+            [mixed, self.position, self._rotations, queries, cache],
+            *self._heads(rows),
+            model.heads // model.kv_heads,
+            mixed.strides[0],
+            skipped,
+            parts=rows * model.heads,
+        )
+        self._project(x, mixed, [f"blk.{layer}.attn_output"], adds=True)
+
+    def _feed_forward(self, layer: int, x: Tensor) -> None:
+        name, gates = f"blk.{layer}.ffn_", self._wide.sliced(0, slice(x.shape[0]))
+        gain = self._gain(name + "norm")
+        self._project(gates, x, [name + "gate", name + "up"], Preparation.NORM, gain)
+        ups = gates.sliced(1, slice(padded(self._model.hidden), None))
+        self._project(x, gates, [name + "down"], Preparation.GATE, ups, adds=True)
+
+    def _project(
+        self,
+        out: Tensor,
+        x: Tensor,
+        names: Sequence[str],
+        how: Preparation = Preparation.COPY,
+        other: Tensor | None = None,
+        *,
+        adds: bool = False,
+    ) -> None:
+        """The matrices' outputs go side by side, each in whole panels."""
+        rows, epsilon = x.shape[0], int(F32.type(self._model.epsilon).view(np.int32))
+        for each in self._packed(*names):
+            self._program.call(
+                Kernel.PREPARE,
+                [self._prepared, x, other],
+                *(each.kind, rows, each.depth, x.strides[0], how, epsilon),
+                parts=min(rows, rows * each.depth // _LEAST_ELEMENTS),
+            )
+            panels = each.panels.shape[0]
+            self._program.call(
+                Kernel.PROJECT,
+                [out.sliced(1, slice(each.column, None)), self._prepared, each.panels, each.bias],
+                *(each.kind, rows, each.depth, panels, out.strides[0], adds),
+                parts=rows * min(panels, panels * PANEL * each.depth // _LEAST_PRODUCTS),
+            )
+
+    def _gain(self, name: str) -> Tensor:
+        if name not in self._gains:
+            gain = self._model.tensors[f"{name}.weight"].floats()
+            self._gains[name] = self._program.constant(np.pad(gain, (0, -len(gain) % BLOCK)))
+        return self._gains[name]
+
+    def _packed(self, *names: str) -> list[_Matrix]:
+        if names not in self._matrices:
+            weights = {name: self._model.tensors[f"{name}.weight"] for name in names}
+            starts = accumulate((padded(each.shape[0]) for each in weights.values()), initial=0)
+            columns, found = dict(zip(names, starts, strict=False)), []
+            for kind, run in groupby(names, lambda name: weights[name].kind):
+                group = list(run)
+                rows = (self._in_order(name, weights[name].rows) for name in group)
+                panels = np.concatenate([pack(kind, each, self._program.arch) for each in rows])
+                place = weights[group[0]].shape[1], columns[group[0]]
+                found.append(
+                    _Matrix(kind, *place, self._program.constant(panels), self._bias(group))
+                )
+            self._matrices[names] = found
+        return self._matrices[names]
+
+    def _bias(self, names: Sequence[str]) -> Tensor | None:
+        tensors, parts = self._model.tensors, []
+        if not any(f"{name}.bias" in tensors for name in names):
+            return None
+        for name in names:
+            parts.append(np.zeros(padded(tensors[f"{name}.weight"].shape[0]), F32))
+            if bias := tensors.get(f"{name}.bias"):
+                parts[-1][: bias.shape[0]] = self._in_order(name, bias.floats())
+        return self._program.constant(np.concatenate(parts))
+
+    def _in_order(self, name: str, rows: Array) -> Array:
+        """The kernels rotate halves of a head. Scores are the same in any order of its elements."""
+        model, end = self._model, 2 * self._model.pairs
+        if not (model.rotates_neighbours and name.endswith(("attn_q", "attn_k"))):
+            return rows
+        within = np.r_[0:end:2, 1:end:2, end : model.head]
+        return np.asarray(rows[(np.arange(0, len(rows), model.head)[:, None] + within).ravel()])

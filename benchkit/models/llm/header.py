@@ -1,0 +1,134 @@
+"""Reads the header of a GGUF file, believing no count until the file has the bytes for it.
+
+The `gguf` package's reader takes seconds over a vocabulary, and a damaged count can keep it busy
+for hours.
+"""
+
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benchkit.errors import BenchkitError
+
+MAX_HEADER_BYTES, MAX_ENTRIES, MAX_STRINGS = 64 * 2**20, 16384, 2**22
+AGAIN = "Download or convert it again."
+
+_NUMBERS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
+_STRING, _ARRAY = 8, 9
+_LENGTH = struct.Struct("<Q")
+
+
+class ModelError(BenchkitError):
+    pass
+
+
+def damaged(fault: str) -> ModelError:
+    return ModelError(f"a damaged GGUF file: {fault}. {AGAIN}")
+
+
+@dataclass(frozen=True)
+class Entry:
+    shape: tuple[int, ...]  # slowest axis first, as in NumPy
+    kind: int
+    start: int  # in the file
+
+
+@dataclass(frozen=True)
+class Header:
+    settings: Mapping[str, Any]  # an array stands as the range of its length
+    tensors: Mapping[str, Entry]
+
+
+def read_header(path: Path) -> Header:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_HEADER_BYTES)
+    except OSError as fault:
+        raise ModelError(f"cannot be read: {fault.strerror}.") from None
+    if not content.startswith(b"GGUF"):
+        is_pointer = content.startswith(b"version https://git-lfs")
+        remedy = "It is a Git LFS pointer: run `git lfs pull`." if is_pointer else AGAIN
+        raise ModelError(f'not a GGUF file, which kind = "llm" needs. {remedy}')
+    try:
+        return _Cursor(content).header()
+    except (struct.error, OverflowError):
+        if len(content) < MAX_HEADER_BYTES:
+            raise damaged(f"it ends within its header, after {len(content)} bytes") from None
+        raise damaged(f"its header runs past the limit of {MAX_HEADER_BYTES >> 20} MiB") from None
+
+
+class _Cursor:
+    def __init__(self, content: bytes) -> None:
+        self._content, self._at, self._strings = content, 4, 0
+
+    def header(self) -> Header:
+        if (version := self._number("I")) not in (2, 3):
+            raise ModelError(
+                f"GGUF version {version}, and benchkit reads little-endian files of versions 2 "
+                f"and 3. {AGAIN}"
+            )
+        counts = self._number("Q"), self._number("Q")
+        if max(counts) > MAX_ENTRIES:
+            raise damaged(
+                f"it claims {counts[0]} tensors and {counts[1]} settings, and the limit is "
+                f"{MAX_ENTRIES} of each"
+            )
+        settings = {self._text(): self._value(self._number("I")) for _ in range(counts[1])}
+        entries = {self._text(): self._entry() for _ in range(counts[0])}
+        if len(entries) < counts[0]:
+            raise damaged("two tensors have one name")
+        alignment = settings.get("general.alignment", 32)
+        if type(alignment) is not int or alignment < 1:
+            raise damaged("general.alignment is not a count of bytes")
+        data = self._at + -self._at % alignment
+        placed = {name: Entry(e.shape, e.kind, data + e.start) for name, e in entries.items()}
+        return Header(settings, placed)
+
+    def _entry(self) -> Entry:
+        if (axes := self._number("I")) > 4:
+            raise damaged(f"a tensor claims {axes} axes")
+        shape = [self._number("Q") for _ in range(axes)]
+        while len(shape) > 1 and shape[-1] == 1:
+            shape.pop()
+        return Entry(tuple(reversed(shape)), self._number("I"), self._number("Q"))
+
+    def _take(self, size: int) -> int:
+        start, self._at = self._at, self._at + size
+        if self._at > len(self._content):
+            raise struct.error
+        return start
+
+    def _number(self, code: str) -> Any:
+        return struct.unpack_from(f"<{code}", self._content, self._take(struct.calcsize(code)))[0]
+
+    def _text(self) -> str:
+        """Its start: no name or setting that matters is longer, and messages quote them."""
+        start = self._take(self._number("Q"))
+        return self._content[start : min(self._at, start + 100)].decode(errors="replace")
+
+    def _value(self, kind: int) -> Any:
+        if kind in _NUMBERS:
+            return self._number(_NUMBERS[kind])
+        if kind == _STRING:
+            return self._text()
+        if kind != _ARRAY:
+            raise damaged(f"a setting has the unknown type {kind}")
+        kind, count = self._number("I"), self._number("Q")
+        if kind in _NUMBERS:
+            self._take(count * struct.calcsize(_NUMBERS[kind]))
+        elif kind == _STRING:
+            self._skip_strings(count)
+        else:
+            raise damaged(f"an array has elements of type {kind}")
+        return range(count)
+
+    def _skip_strings(self, count: int) -> None:
+        self._strings += count
+        if self._strings > MAX_STRINGS:
+            raise damaged(f"it claims {self._strings} strings, and the limit is {MAX_STRINGS}")
+        at, content, length = self._at, self._content, _LENGTH.unpack_from
+        for _ in range(count):
+            at += 8 + length(content, at)[0]
+        self._take(at - self._at)

@@ -1,0 +1,133 @@
+"""A language model's bench as a program: each prompt, then each generation, from an empty cache.
+
+The runner times every turn of a loop. The program's facts say which turns make up each reading.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from benchkit.cache import key_of, known_digest
+from benchkit.config.benches import Llm
+from benchkit.kernels.codes import Kernel
+from benchkit.models.llm import passages
+from benchkit.models.llm.decoder import Decoder, cache_shape, padded
+from benchkit.models.llm.model import Model
+from benchkit.models.llm.passages import Passage
+from benchkit.models.llm.reference import Reference
+from benchkit.models.llm.rope import rotations
+from benchkit.models.program import ProgramBuilder
+from benchkit.models.tensor import F16, I8, I32, I64, Array, Tensor
+
+CHUNK = 192  # tokens of a prompt that go through at once: whole tiles in every family
+TOLERANCE = 3  # times the quantisation error that the reference shows
+
+
+def lower_llm(bench: Llm, path: Path, program: ProgramBuilder) -> str:
+    """Add the bench to `program`, and return the id of its workload."""
+    model = Model(path)
+    pp, tg = (
+        [*dict.fromkeys(min(n, model.context) for n in each)] for each in (bench.pp, bench.tg)
+    )
+    program.facts["warnings"] = [
+        f"{reading} is past the model's context, so it is cut to {reading[:2]}{model.context}"
+        for reading in bench.readings
+        if int(reading[2:]) > model.context
+    ]
+    longest = max(*pp, *tg, 1)
+    # A model that is too large fails here, before the reference has spent minutes on it.
+    program.empty((model.weight_bytes + _cache_bytes(model, longest),), I8)
+    with np.errstate(all="ignore"):  # damaged weights are reported by their logits
+        reference = Reference(model, rotations(model, max(longest, passages.WINDOW)))
+        prompt = passages.prompt(reference, pp) if pp else None
+        text = passages.continuation(reference, tg) if tg else None
+        del reference
+        script = Script(program, model, longest, max(pp, default=1))
+    if prompt:
+        for length in pp:
+            script.process(prompt, length)
+    if text:
+        for length in tg:
+            script.generate(text, length)
+    return key_of("llm", known_digest(path))
+
+
+def _cache_bytes(model: Model, positions: int) -> int:
+    return math.prod(cache_shape(model, positions)) * F16.itemsize
+
+
+class Script:
+    def __init__(self, program: ProgramBuilder, model: Model, positions: int, prompt: int) -> None:
+        self._program, self._model, self._laps = program, model, 0
+        self._decoder = Decoder(program, model, rotations(model, positions), min(prompt, CHUNK))
+        program.facts |= {"laps": {}, "kv_cache_bytes": {}}
+
+    def process(self, prompt: Passage, length: int) -> None:
+        """Up to the choice of the first new token."""
+        tokens, last = self._program.constant(prompt.tokens[:length]), slice(length - 1, length)
+        whole, logits, first = (length - 1) // CHUNK, self._logits(prompt, length), self._laps
+        if whole:
+            with self._loop(whole, 0, CHUNK):
+                self._decoder.read(tokens, CHUNK)
+        with self._loop(1, whole * CHUNK, 0):
+            self._decoder.read(tokens, length - whole * CHUNK, logits)
+            chosen = self._decoder.lasting((1,), I32)
+            self._pick(chosen, None, logits, prompt, last, prompt.best[last])
+        self._note("pp", length, first)
+
+    def generate(self, text: Passage, length: int) -> None:
+        """Each token is the model's own choice of the turn before, stop tokens included."""
+        tokens = self._program.input(np.pad(text.tokens[:1], (0, length)))
+        logits, first = self._logits(text, length), self._laps
+        following = np.append(text.tokens[1:length], text.best[length - 1])
+        with self._loop(length, 0, 1):
+            self._decoder.read(tokens, 1, logits)
+            chosen = tokens.sliced(0, slice(1, None))
+            self._pick(chosen, self._decoder.position, logits, text, slice(length), following)
+        self._note("tg", length, first)
+
+    def _note(self, kind: str, length: int, first_lap: int) -> None:
+        facts, reading = self._program.facts, f"{kind}{length}"
+        facts["laps"][reading] = [first_lap, self._laps]
+        facts["kv_cache_bytes"][reading] = _cache_bytes(self._model, length)
+
+    def _logits(self, passage: Passage, length: int) -> Tensor:
+        logits, expected = (
+            self._decoder.lasting((1, padded(self._model.vocabulary))),
+            passage.logits[length],
+        )
+        self._expect(logits.sliced(1, slice(len(expected))), expected[None], passage)
+        return logits
+
+    def _pick(
+        self,
+        chosen: Tensor,
+        position: Tensor | None,
+        logits: Tensor,
+        passage: Passage,
+        steps: slice,
+        following: Array,
+    ) -> None:
+        """A near tie is settled for the board, or all that follows could differ and be right."""
+        is_free = (following == passage.best[steps]) & ~passage.is_near_tie[steps]
+        guide = self._program.constant(np.where(is_free, -1, following).astype(I32))
+        highest = self._decoder.lasting(following.shape)
+        operands = [chosen, position, logits, highest, guide]
+        self._program.call(Kernel.PICK, operands, self._model.vocabulary)
+        self._program.output(chosen, following, 0, 0)
+        self._expect(highest, passage.highest[steps], passage)
+
+    def _expect(self, tensor: Tensor, logits: Array, passage: Passage) -> None:
+        # With the largest as its floor, the runner's relative tolerance is an absolute one.
+        floor = float(np.abs(logits).max()) or 1.0
+        self._program.output(tensor, logits, TOLERANCE * passage.error / floor, floor)
+
+    @contextmanager
+    def _loop(self, turns: int, start: int, step: int) -> Iterator[None]:
+        laps = self._decoder.lasting((turns,), I64)
+        with self._program.enclosing(Kernel.LOOP, [laps, self._decoder.position], start, step):
+            yield
+        self._laps += turns

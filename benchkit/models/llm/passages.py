@@ -1,0 +1,75 @@
+"""The tokens that a bench feeds its model, and what the reference says must come of them."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from benchkit.models import seeded
+from benchkit.models.llm.header import AGAIN, ModelError
+from benchkit.models.llm.reference import Reference, Text
+from benchkit.models.tensor import F32, I32, Array
+
+WINDOW = 32  # positions, at least, over which the quantisation error is found
+_GREEDY_WORK = 2 * 10**10  # parameters times tokens: a few seconds of the reference's time
+_FLOAT_ERROR = 1e-4  # of the largest logit: what f32 sums in another order may differ by
+
+
+@dataclass(frozen=True)
+class Passage:
+    tokens: Array
+    error: float  # the most that quantisation moved a logit
+    logits: Mapping[int, Array]  # after that many tokens
+    # After each token, or NaN where no bench looks: the two highest logits, and whose the first is.
+    highest: Array
+    runner_up: Array
+    best: Array
+
+    @property
+    def is_near_tie(self) -> Array:
+        return np.asarray(self.highest - self.runner_up <= 2 * self.error)
+
+
+def prompt(reference: Reference, lengths: Collection[int]) -> Passage:
+    """Seeded tokens. A shorter prompt is the start of a longer one."""
+    tokens = _seeded(reference, max(WINDOW, *lengths))
+    ends = (max(WINDOW, length) for length in lengths)
+    return _passage(
+        reference, tokens, lengths, {p for end in ends for p in range(end - WINDOW, end)}
+    )
+
+
+def continuation(reference: Reference, lengths: Collection[int]) -> Passage:
+    """The model's own greedy text for as long as that is quick to find, then seeded tokens."""
+    tokens = _seeded(reference, max(WINDOW, *lengths))
+    affordable = _GREEDY_WORK // reference.model.parameters if reference.keeps_weights else 0
+    text = Text(reference, len(tokens))
+    for at in range(1, min(len(tokens), 1 + affordable)):
+        tokens[at] = text.logits(text.extend(tokens[at - 1 : at])).argmax()
+    return _passage(reference, tokens, lengths, range(len(tokens)))
+
+
+def _seeded(reference: Reference, count: int) -> Array:
+    tokens = seeded.indices("tokens", (count,), reference.model.vocabulary).astype(I32)
+    tokens[0] = reference.model.first_token
+    return tokens
+
+
+def _passage(
+    reference: Reference, tokens: Array, lengths: Collection[int], positions: Collection[int]
+) -> Passage:
+    texts = [Text(reference, len(tokens), rounded=rounded) for rounded in (False, True)]
+    states, wanted = [text.extend(tokens) for text in texts], sorted(positions)
+    error = 0.0
+    logits: dict[int, Array] = {}
+    top, best = np.full((len(tokens), 2), np.nan, F32), np.zeros(len(tokens), I32)
+    for rows in (wanted[at:][: 4 * WINDOW] for at in range(0, len(wanted), 4 * WINDOW)):
+        exact, rounded = (text.logits(each[rows]) for text, each in zip(texts, states, strict=True))
+        if not (np.isfinite(exact).all() and np.isfinite(rounded).all()):
+            raise ModelError(
+                f"its logits are not finite, so its weights are damaged or overflow. {AGAIN}"
+            )
+        error = max(error, np.abs(exact - rounded).max(), _FLOAT_ERROR * np.abs(exact).max())
+        top[rows], best[rows] = np.partition(exact, -2)[:, -2:], exact.argmax(axis=1)
+        logits |= {at + 1: exact[i].copy() for i, at in enumerate(rows) if at + 1 in lengths}
+    return Passage(tokens, float(error), logits, top[:, 1], top[:, 0], best)

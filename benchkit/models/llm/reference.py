@@ -1,0 +1,106 @@
+"""The model in plain NumPy, on dequantised weights, to check the kernels against."""
+
+import numpy as np
+
+from benchkit.kernels.llm.formats import BLOCK, Format
+from benchkit.models.llm.model import Model
+from benchkit.models.tensor import F16, F32, Array
+
+MAX_KEPT = 650_000_000  # parameters that may stay dequantised, at 4 bytes each
+_SLICE = 2**22  # weights that are dequantised at once
+_TOKENS, _QUERIES = 2048, 128  # that go through at once
+
+
+class Reference:
+    def __init__(self, model: Model, rotations: Array) -> None:
+        self.model, self.rotations = model, rotations
+        self.keeps_weights = model.parameters <= MAX_KEPT
+        self._kept: dict[tuple[str, int], Array] = {}
+
+    def linear(self, name: str, x: Array) -> Array:
+        weights = self.model.tensors[f"{name}.weight"]
+        result, step = np.empty((len(x), weights.shape[0]), F32), _SLICE // weights.shape[1]
+        for first in range(0, weights.shape[0], step):
+            if (part := self._kept.get((name, first))) is None:
+                part = weights.floats(slice(first, first + step))
+            if self.keeps_weights:
+                self._kept[name, first] = part
+            np.matmul(x, part.T, out=result[:, first : first + step])
+        if bias := self.model.tensors.get(f"{name}.bias"):
+            result += bias.floats()
+        return result
+
+
+class Text:
+    """A run of tokens, with its cache.
+
+    If `rounded`, activations and the cache lose what they lose in a quantised engine, so the
+    difference from an exact text shows how large the quantisation error is for this model.
+    """
+
+    def __init__(self, reference: Reference, room: int, *, rounded: bool = False) -> None:
+        self._reference, self._model, self._rounded = reference, reference.model, rounded
+        model, self._length = reference.model, 0
+        self._cache = np.empty((model.layers, 2, model.kv_heads, room, model.head), F32)
+
+    def extend(self, tokens: Array) -> Array:
+        """Each token's last state, for `logits`."""
+        return np.concatenate(
+            [self._run(tokens[at:][:_TOKENS]) for at in range(0, len(tokens), _TOKENS)]
+        )
+
+    def logits(self, states: Array) -> Array:
+        return self._linear(self._model.output, self._norm("output_norm", states))
+
+    def _run(self, tokens: Array) -> Array:
+        x = self._model.tensors["token_embd.weight"].floats(tokens)
+        for layer in range(self._model.layers):
+            name = f"blk.{layer}."
+            normed = self._norm(name + "attn_norm", x)
+            q, k, v = (self._linear(f"{name}attn_{each}", normed) for each in "qkv")
+            x = x + self._linear(name + "attn_output", self._attend(layer, q, k, v))
+            normed = self._norm(name + "ffn_norm", x)
+            gate, up = (self._linear(name + each, normed) for each in ("ffn_gate", "ffn_up"))
+            x = x + self._linear(name + "ffn_down", gate / (1 + np.exp(-gate)) * up)
+        self._length += len(tokens)
+        return x
+
+    def _norm(self, name: str, x: Array) -> Array:
+        size = np.sqrt(np.square(x).mean(axis=-1, keepdims=True) + F32.type(self._model.epsilon))
+        return np.asarray(x / size * self._model.tensors[f"{name}.weight"].floats())
+
+    def _linear(self, name: str, x: Array) -> Array:
+        if self._rounded and self._model.tensors[f"{name}.weight"].kind > Format.F16:
+            blocks = x.reshape(-1, BLOCK)
+            steps = np.maximum(np.abs(blocks).max(axis=1, keepdims=True), 1e-30) / 127
+            x = (np.rint(blocks / steps) * steps).reshape(x.shape)
+        return self._reference.linear(name, x)
+
+    def _by_head(self, x: Array) -> Array:
+        return x.reshape(len(x), -1, self._model.head).transpose(1, 0, 2)
+
+    def _rotated(self, x: Array) -> Array:
+        heads, n = self._by_head(x), self._model.pairs
+        cosine, sine = self._reference.rotations[self._length :][: len(x)].transpose(1, 0, 2)
+        if self._model.rotates_neighbours:
+            a, b = heads[..., 0 : 2 * n : 2], heads[..., 1 : 2 * n : 2]
+        else:
+            a, b = heads[..., :n], heads[..., n : 2 * n]
+        a[...], b[...] = a * cosine - b * sine, a * sine + b * cosine
+        return heads
+
+    def _attend(self, layer: int, q: Array, k: Array, v: Array) -> Array:
+        model, start, (keys, values) = self._model, self._length, self._cache[layer]
+        for cache, new in ((keys, self._rotated(k)), (values, self._by_head(v))):
+            cache[:, start : start + len(q)] = new.astype(F16) if self._rounded else new
+        queries = self._rotated(q).reshape(model.kv_heads, -1, len(q), model.head)
+        result = np.empty_like(queries)
+        for top in range(0, len(q), _QUERIES):
+            rows, end = slice(top, top + _QUERIES), start + min(top + _QUERIES, len(q))
+            scores = queries[:, :, rows] @ keys[:, None, :end].swapaxes(2, 3)
+            scores *= model.head**-0.5
+            is_later = np.arange(end) > np.arange(start + top, end)[:, None]
+            scores += np.where(is_later, -np.inf, 0).astype(F32)
+            shares = np.exp(scores - scores.max(axis=-1, keepdims=True))
+            result[:, :, rows] = shares @ values[:, None, :end] / shares.sum(-1, keepdims=True)
+        return result.transpose(2, 0, 1, 3).reshape(len(q), -1)

@@ -1,0 +1,43 @@
+"""By how much each pair of a head's elements is rotated at each position."""
+
+import math
+
+import numpy as np
+
+from benchkit.models.llm.header import ModelError
+from benchkit.models.llm.model import Model
+from benchkit.models.tensor import F32, Array
+
+_FAST_TURNS, _SLOW_TURNS = 32, 1  # YaRN's bounds (Peng and others, 2023)
+
+
+def rotations(model: Model, positions: int) -> Array:
+    """`[position][2][pair]`: the cosines, then the sines."""
+    settings, pairs = model.settings, np.arange(model.pairs)
+    base = settings.size("rope.freq_base", 10000.0)
+    scaling = settings.get("rope.scaling.type", "linear")
+    if scaling not in ("none", "linear", "yarn") or base <= 1:
+        raise ModelError(
+            f"benchkit cannot run RoPE with base {base:g} and scaling {scaling!r}. Choose a model "
+            "with a base above 1, and linear, YaRN or no scaling."
+        )
+    factor = settings.size("rope.scaling.factor", settings.size("rope.scale_linear", 1.0)) or 1.0
+    length = settings.size("rope.scaling.attn_factor", 1.0)
+    speeds = base ** (-pairs / model.pairs)
+    if divisors := model.tensors.get("rope_freqs.weight"):
+        speeds = speeds / divisors.floats()
+    if scaling == "linear":
+        speeds = speeds / factor
+    elif scaling == "yarn":
+        trained = settings.count("rope.scaling.original_context_length", 2**32, model.context)
+        # Pairs that turn often within the trained context stay, and slow ones are stretched.
+        fast, slow = (
+            model.pairs * math.log(trained / (2 * math.pi * turns), base)
+            for turns in (_FAST_TURNS, _SLOW_TURNS)
+        )
+        fast, slow = max(0, math.floor(fast)), min(2 * model.pairs - 1, math.ceil(slow))
+        stretched = np.clip((pairs - fast) / max(slow - fast, 1e-3), 0, 1)
+        speeds = speeds * (1 - stretched + stretched / factor)
+        length *= 1 + 0.1 * math.log(max(factor, 1))
+    angles = np.outer(np.arange(positions), speeds)
+    return np.asarray(length * np.stack([np.cos(angles), np.sin(angles)], axis=1), F32)

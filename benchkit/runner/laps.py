@@ -1,0 +1,24 @@
+"""The times of a program's loops, turn by turn. A loop keeps their sums in its first operand."""
+
+import numpy as np
+
+from benchkit.kernels.codes import Kernel
+from benchkit.kernels.lang import Pointer, kernel, text, view
+from benchkit.runner import layout
+from benchkit.runner.addressing import first_call, next_call, operand, resolved
+from benchkit.runner.lines import say
+
+
+@kernel
+def take_laps(program: Pointer, memory: Pointer, aloud: bool) -> int:
+    """Set them back to 0, having printed them if `aloud`. Returns how many there are."""
+    call, count = first_call(program), 0
+    for _ in range(program[layout.H_CALLS]):
+        if call[layout.C_KERNEL] == Kernel.LOOP.value:
+            laps = view(resolved(memory, call, 0), np.int64)
+            for turn in range(operand(call, 0)[layout.A_BYTES] // layout.WORD):
+                if aloud:
+                    say(text("lap_ns"), laps[turn])
+                laps[turn], count = 0, count + 1
+        call = next_call(call)
+    return count

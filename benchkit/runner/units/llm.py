@@ -1,0 +1,37 @@
+import numpy as np
+
+from benchkit.kernels.codes import Kernel
+from benchkit.kernels.families import Family
+from benchkit.kernels.lang import Pointer, at, inlined, is_null, view
+from benchkit.kernels.llm.attention import attend, remember
+from benchkit.kernels.llm.preparing import prepare
+from benchkit.kernels.llm.product import product
+from benchkit.kernels.llm.tokens import embed, pick
+from benchkit.runner import layout, teams
+from benchkit.runner.addressing import integers, resolved
+
+
+@inlined
+def run(cpu: Family, team: Pointer, call: Pointer, part: int, parts: int) -> None:
+    memory, which, n = teams.memory_of(team), call[layout.C_KERNEL], integers(call)
+    out, x, y = resolved(memory, call, 0), resolved(memory, call, 1), resolved(memory, call, 2)
+    z, w = resolved(memory, call, 3), resolved(memory, call, 4)
+    scratch, counter = teams.scratch_of(team, part), teams.counter_of(team)
+    if parts == 1:
+        counter[0] = 0
+    if which == Kernel.PROJECT.value:
+        product(cpu, n, out, x, y, z, scratch, counter, part, parts)
+    elif which == Kernel.PREPARE.value:
+        prepare(cpu, n, out, x, y, scratch, part, parts)
+    else:
+        # These follow a loop's position, which is their first operand after the output.
+        position = 0 if is_null(x) else view(x, np.int64)[0]
+        if which == Kernel.REMEMBER.value:
+            remember(cpu, n, view(out, np.uint16), position, y, z, w, scratch, part, parts)
+        elif which == Kernel.ATTEND.value:
+            attend(cpu, n, out, position, y, z, view(w, np.uint16), scratch, counter, parts)
+        elif which == Kernel.EMBED.value:
+            embed(cpu, n, out, at(view(y, np.int32), position), z)
+        else:
+            token, guide = at(view(out, np.int32), position), view(w, np.int32)[position]
+            pick(cpu, n[0], y, token, at(z, position), guide)

@@ -1,0 +1,109 @@
+import struct
+from dataclasses import replace
+
+import gguf
+import numpy as np
+import pytest
+
+from benchkit.kernels.codes import Kernel
+from benchkit.kernels.llm.formats import BLOCK, PANEL, Format, Preparation
+from benchkit.models.llm.decoder import padded
+from benchkit.models.llm.packing import pack
+from benchkit.models.tensor import I8, I32
+from tests.support.llms import MIXED, QWEN, lowered, quantised
+from tests.support.running import RIGS, rig
+
+# These differ from another rig only in their CPU or in their length of vector.
+TWINS = ("avx2", "cortex-a9", "rvv128", "wasm-no-simd", "wasm-relaxed-simd")
+pytestmark = pytest.mark.parametrize("key", [key for key in RIGS if key not in TWINS])
+EPSILON = struct.unpack("<i", struct.pack("<f", 1e-5))[0]
+
+
+def matrix(program, kind, rows):
+    """As a tensor, and as the `gguf` package reads it."""
+    exact = gguf.dequantize(rows, gguf.GGMLQuantizationType(kind)).astype("f8")
+    return program.constant(pack(kind, rows.view("u1"), program.arch)), exact
+
+
+def expect_product(program, kind, rows, x, bias=None):
+    (panels, weights), (count, depth) = matrix(program, kind, rows), x.shape
+    source = program.constant(np.pad(x, ((0, 0), (0, -depth % BLOCK))).astype("f4"))
+    prepared = program.empty((count, 4 * padded(depth)), I8)
+    layout = kind, count, depth, padded(depth), Preparation.COPY, EPSILON
+    program.call(Kernel.PREPARE, [prepared, source], *layout, parts=count)
+    out = program.empty((count, padded(len(weights))))
+    operands = [out, prepared, panels, None if bias is None else program.constant(bias)]
+    layout = kind, count, depth, out.shape[1] // PANEL, out.shape[1], False
+    program.call(Kernel.PROJECT, operands, *layout, parts=3)
+    expected = np.pad(x @ weights.T, ((0, 0), (0, -len(weights) % PANEL)))
+    expected += 0 if bias is None else bias
+    program.output(out, expected, 2e-5, float(np.abs(expected).max()))
+
+
+def whole_numbers(rng, count, depth):
+    """Activations that lose nothing by being quantised."""
+    x = rng.integers(-127, 128, (count, padded(depth) // BLOCK, BLOCK)).astype("f4")
+    x[..., rng.integers(BLOCK)] = rng.choice([-127, 127], x.shape[:2])
+    x *= 2.0 ** rng.integers(-8, -4, (*x.shape[:2], 1))
+    return x.reshape(count, -1)[:, :depth]
+
+
+def test_products_are_exact_in_every_format_and_shape(key):
+    rng, program = np.random.default_rng(1), rig(key).builder()
+    for kind in Format:
+        step = {Format.F32: 1, Format.F16: 1, Format.Q6_K: 256}.get(kind, BLOCK)
+        for count in (1, 2, 13, 57):
+            depth, outputs = step * int(rng.integers(1, 520 // step + 1)), int(rng.integers(1, 70))
+            # The smallest has subnormal scales.
+            rows = quantised(rng, (outputs, depth), kind.name, rng.choice([1e-3, 0.05, 2]))
+            bias = rng.normal(0, 0.01, padded(outputs)).astype("f4") if count % 2 else None
+            expect_product(program, kind, rows, whole_numbers(rng, count, depth), bias)
+    rig(key).check(program, threads=1 if "wasm" in key else 3)
+
+
+def test_the_largest_quants_overflow_no_narrow_sum(key):
+    program, one = rig(key).builder(), np.array([1], "f2").view("u1")
+    x = np.array([127, -127] * 5)[:9, None].repeat(256, axis=1)
+    for kind, size, scale in ((Format.Q4_0, 18, 0), (Format.Q8_0, 34, 0), (Format.Q6_K, 210, 208)):
+        blocks = np.empty((4, 1 if kind == Format.Q6_K else 8, size), "u1")
+        blocks[:] = np.array([0x00, 0x7F, 0x80, 0xFF])[:, None, None]
+        blocks[..., scale : scale + 2] = one
+        if kind == Format.Q6_K:
+            blocks[..., 192:208] = 0x80
+        expect_product(program, kind, blocks.reshape(4, -1), x)
+    rig(key).check(program)
+
+
+def test_embeddings_come_back_out_of_their_panels(key):
+    rng, program = np.random.default_rng(2), rig(key).builder()
+    tokens = np.array([0, 31, 32, 40, 17], I32)
+    for kind in Format:
+        (panels, exact), out = (
+            matrix(program, kind, quantised(rng, (41, 512), kind.name)),
+            program.empty((len(tokens), 512)),
+        )
+        operands = [out, None, program.constant(tokens), panels]
+        program.call(Kernel.EMBED, operands, kind, len(tokens), 512, 512, 40)
+        program.output(out, exact[tokens], 2e-7, 1e-6)
+    rig(key).check(program)
+
+
+def test_the_first_of_the_highest_logits_is_picked(key):
+    rng, program = np.random.default_rng(3), rig(key).builder()
+    for size in (2, 511, 512, 513, *rng.integers(600, 3000, 12).tolist()):
+        logits = np.append(rng.uniform(-9, -2, size), [50] * 32).astype("f4")
+        logits[rng.choice([size - 1, *rng.integers(0, size, 3)], 2)] = -1
+        token, top = program.empty((1,), I32), program.empty((1,))
+        operands = [token, None, program.constant(logits), top, program.constant(np.int32([-1]))]
+        program.call(Kernel.PICK, operands, size)
+        program.output(token, logits[:size].argmax(keepdims=True), 0, 0)
+        program.output(top, np.array([-1]), 0, 0)
+    rig(key).check(program)
+
+
+def test_whole_models_agree_with_the_reference(key, tmp_path):
+    # A head that fills no vector, and a prompt of two chunks that passes the first stretch of keys.
+    ragged = replace(QWEN, kinds=("F16", "F32"), width=20, hidden=37, heads=3, kv_heads=1, head=38)
+    for model, pp in ((MIXED, 11), (ragged, 203)):
+        program = lowered(rig(key), model.write(tmp_path / f"{pp}.gguf"), (pp,), (5,))
+        rig(key).check(program, threads=1 if "wasm" in key else 2)

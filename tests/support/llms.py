@@ -1,0 +1,107 @@
+"""Tiny seeded GGUF files, which llama.cpp can load too."""
+
+from dataclasses import dataclass, field
+
+import gguf
+import numpy as np
+from gguf import GGMLQuantizationType as Type
+
+from benchkit.config.benches import Llm
+from benchkit.models.llm.lower import lower_llm
+from benchkit.names import BenchName
+
+
+def quantised(rng, shape, kind, size=1.0):
+    """Rows as a file has them, of weights with about that standard deviation."""
+    if kind != "Q6_K":
+        return gguf.quantize((size * rng.standard_normal(shape)).astype("f4"), Type[kind])
+    # The package cannot write this format, in which any bytes but the scale's are valid.
+    blocks = rng.integers(0, 256, (shape[0], shape[1] // 256, 210), "u1")
+    scales = size / 1400 * rng.uniform(0.5, 1.5, (*blocks.shape[:2], 1))
+    blocks[..., 208:] = scales.astype("f2").view("u1")
+    return blocks.reshape(shape[0], -1)
+
+
+@dataclass(frozen=True)
+class Tiny:
+    architecture: str = "llama"
+    kinds: tuple[str, ...] = ("Q8_0",)  # matrices take them in turn
+    width: int = 64
+    hidden: int = 96
+    heads: int = 4
+    kv_heads: int = 2
+    head: int = 16
+    layers: int = 2
+    vocabulary: int = 75
+    context: int = 512
+    tied: bool = False
+    biased: tuple[str, ...] = ()
+    settings: dict = field(default_factory=dict)  # None leaves one out
+    tensors: dict = field(default_factory=dict)  # the same
+    seed: int = 0
+
+    def write(self, path):
+        writer = gguf.GGUFWriter(path, self.architecture)
+        settings = {
+            "block_count": self.layers,
+            "context_length": self.context,
+            "embedding_length": self.width,
+            "feed_forward_length": self.hidden,
+            "vocab_size": self.vocabulary,
+            "attention.head_count": self.heads,
+            "attention.head_count_kv": self.kv_heads,
+            "attention.key_length": self.head,
+            "attention.value_length": self.head,
+            "attention.layer_norm_rms_epsilon": 1e-5,
+        }
+        add = {int: writer.add_uint32, float: writer.add_float32, str: writer.add_string}
+        for key, value in (settings | self.settings).items():
+            if value is not None:
+                add.get(type(value), writer.add_array)(f"{self.architecture}.{key}", value)
+        writer.add_tokenizer_model("none")
+        for name, (values, kind) in self._tensors().items():
+            writer.add_tensor(name, values, raw_dtype=Type[kind])
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+        return path
+
+    def _tensors(self):
+        rng, width = np.random.default_rng(self.seed), self.width
+        queries, keys = self.heads * self.head, self.kv_heads * self.head
+        layer = {"attn_q": (queries, width), "attn_k": (keys, width), "attn_v": (keys, width)}
+        layer |= {"attn_output": (width, queries), "ffn_gate": (self.hidden, width)}
+        layer |= {"ffn_up": (self.hidden, width), "ffn_down": (width, self.hidden)}
+        shapes = dict.fromkeys(["token_embd", "output"][: 2 - self.tied], (self.vocabulary, width))
+        norms, found = ["output_norm"], {}
+        for index in range(self.layers):
+            shapes |= {f"blk.{index}.{name}": shape for name, shape in layer.items()}
+            norms += [f"blk.{index}.attn_norm", f"blk.{index}.ffn_norm"]
+        for index, (name, shape) in enumerate(shapes.items()):
+            kind = self.kinds[index % len(self.kinds)]
+            found[f"{name}.weight"] = quantised(rng, shape, kind, shape[1] ** -0.5), kind
+            if name.endswith(self.biased):
+                found[f"{name}.bias"] = rng.normal(0, 0.5, shape[0]).astype("f4"), "F32"
+        for name in norms:
+            found[f"{name}.weight"] = rng.uniform(0.5, 1.5, width).astype("f4"), "F32"
+        for name, values in self.tensors.items():
+            found[name] = values if isinstance(values, tuple) else (values, "F32")
+        return {name: each for name, each in found.items() if each[0] is not None}
+
+
+QWEN = Tiny("qwen2", biased=("attn_q", "attn_k", "attn_v"), settings={"rope.freq_base": 1e6})
+MIXED = Tiny(
+    kinds=("Q6_K", "Q4_0", "Q8_0", "F16", "Q4_0", "Q6_K", "F32"),
+    width=256,
+    hidden=256,
+    heads=4,
+    kv_heads=1,
+    head=64,
+)
+
+
+def lowered(runner, path, pp=(37,), tg=(9,)):
+    program = runner.builder()
+    lower_llm(Llm(BenchName("llm", "tiny", "cpu"), path, pp, tg), path, program)
+    return program.finish()
