@@ -7,7 +7,7 @@ import re
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -127,6 +127,9 @@ def recall(key: str) -> Entry | None:
         blobs, notes = [Blob(**blob) for blob in record["blobs"]], record["notes"]
     except (OSError, ValueError, KeyError, TypeError):
         return None
+    for blob in blobs:
+        with suppress(OSError):
+            os.utime(blob.path)  # pruning goes by this
     return (blobs, notes) if all(blob.is_present() for blob in blobs) else None
 
 

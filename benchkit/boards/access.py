@@ -26,7 +26,8 @@ class Access:
         if self.is_remote:
             from benchkit.boards.ssh.board import SshBoard  # fabric is slow to import
 
-            board = SshBoard(str(self.target.host), self.ssh_config, self.target.folder)
+            target = self.target
+            board = SshBoard(str(target.host), self.ssh_config, target.folder, target.folder_mb)
         try:
             if self.emulated:
                 board.emulator = _find_emulator(board, self.target)

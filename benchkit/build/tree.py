@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from benchkit import __version__, console
+from benchkit import __version__, console, pruning
 from benchkit.build import aot, jit, programs, sources
 from benchkit.build.bundle import BuiltBench, Bundle
 from benchkit.config.benches import Bench, Llm, Matmul, Net
@@ -91,6 +91,7 @@ def build_benches(wanted: Sequence[Bench], request: Request) -> Bundle:
         manifest = request.manifest or "the default manifest"
         lines = (f"{manifest}: {each.name}: {each.reason}" for each in (*mistakes, *failed))
         raise InputError("\n".join(lines))
+    pruning.prune_cache()
     is_aot, units = recipe.mode == "aot", {unit for each in benches for unit in each.units}
     tools = sources.versions(*(aot.TOOLS if is_aot else jit.TOOLS), *programs.TOOLS)
     return Bundle(

@@ -8,6 +8,7 @@ from benchkit.cache import VARIABLE as CACHE_DIR
 from benchkit.config.catalog import URL
 from benchkit.errors import InputError
 from benchkit.paths import user_path
+from benchkit.pruning import cache_limit
 
 BASE_URL, NO_FETCH = "BENCHKIT_BASE_URL", "BENCHKIT_NO_FETCH"
 _SWITCH = dict.fromkeys(("", "0", "false", "no"), False) | dict.fromkeys(("1", "true", "yes"), True)
@@ -27,6 +28,7 @@ def apply_flags(cache_dir: str | None, base_url: str | None = None, no_fetch: bo
         os.environ[NO_FETCH] = "1"
     mirror()
     is_fetching_off()
+    cache_limit()
 
 
 def mirror() -> SplitResult | None:

@@ -21,6 +21,7 @@ from benchkit.result import SAFE_NAME
 
 MODES = ("aot", "jit")
 THIS_MACHINE = "local"
+FOLDER_MB = 2000
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Target:
     sources: Mapping[str, Path] = field(default_factory=dict)  # the file that set each key
     stream_weights: bool = False
     memory_mb: int | None = None
+    folder_mb: int = FOLDER_MB
     choice: RuntimeChoice = field(default_factory=RuntimeChoice)
 
     @property
@@ -117,6 +119,7 @@ _READERS: dict[str, Callable[[Table, str], Any]] = {
     "continues": _continues,
     "stream_weights": _switch,
     "memory_mb": lambda table, key: table.between(key, int, 1, 10**7),
+    "folder_mb": lambda table, key: table.between(key, int, 0, 10**7),
     "runtimes": read_runtimes,
     "skip_cpu": _switch,
     "skip_runtimes": _switch,

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import re
 import shlex
 import uuid
 from collections.abc import Callable, Iterable, Sequence
@@ -20,13 +21,18 @@ from benchkit.boards.ssh.link import Link
 from benchkit.boards.ssh.settings import route
 from benchkit.boards.ssh.shell import run_script, supervised
 from benchkit.cache import Blob
+from benchkit.config.target import FOLDER_MB
 from benchkit.errors import BenchkitError, last_line
+from benchkit.pruning import LARGE_BYTES, surplus
 
 _STEP_SECONDS = 30
 
 
 class SshBoard(Board):
-    def __init__(self, address: str, config: Path | None, folder: str) -> None:
+    def __init__(
+        self, address: str, config: Path | None, folder: str, folder_mb: int = FOLDER_MB
+    ) -> None:
+        self._limit = folder_mb * 10**6
         self._link = Link(route(address, config))
         place = shlex.quote(folder.removeprefix("~").lstrip("/") or ".")
         start = '"$HOME"/' if folder.startswith("~") else "/" if folder.startswith("/") else "./"
@@ -64,6 +70,8 @@ class SshBoard(Board):
             "done"
         )
         absent = self._step("making benchkit's folder", script).split()
+        if large := {blob.sha256: blob.size for blob in blobs if blob.size >= LARGE_BYTES}:
+            self._make_room(large)
         return self._upload([blob for blob in blobs if blob.sha256 in absent])
 
     def repair(self, blobs: Sequence[Blob]) -> bool:
@@ -79,6 +87,19 @@ class SshBoard(Board):
 
     def close(self) -> None:
         self._link.close()
+
+    def _make_room(self, wanted: dict[str, int]) -> None:
+        """By a list of the large files in order of use, as a board may have no `ls` or clock."""
+        what = "removing old files"
+        before = self._step(what, self._in_files("cat ../used; true"))
+        listed = re.findall(r"^([0-9a-f]{64}) ([0-9]{1,18})$", before, re.MULTILINE)
+        sizes = {name: int(size) for name, size in listed if name not in wanted} | wanted
+        unwanted = surplus(sizes, self._limit, wanted)
+        after = "".join(f"{name} {size}\n" for name, size in sizes.items() if name not in unwanted)
+        if after != before:
+            removals = "".join(f"rm -f {name} {name}.*.part\n" for name in unwanted)
+            # On a full disk the upload will fail too, and say so.
+            self._step(what, self._in_files(f"{removals}cat > ../used; true"), 0, [after.encode()])
 
     def _upload(self, blobs: Sequence[Blob]) -> int:
         total = sum(blob.size for blob in blobs)

@@ -1,0 +1,44 @@
+import os
+import time
+from contextlib import closing
+
+import pytest
+
+from benchkit import cache
+from benchkit.boards.ssh.board import SshBoard
+from benchkit.pruning import prune_cache
+
+pytestmark = pytest.mark.usefixtures("own_cache")
+
+
+def megabytes(count):
+    return [cache.store([bytes([index]) * 10**6]) for index in range(count)]
+
+
+def test_the_cache_loses_its_longest_unused_large_files_but_none_of_today(monkeypatch):
+    blobs = [cache.store([b"small"]), *megabytes(4)]
+    for age, blob in zip((9, 8, 7, 6, 5), blobs, strict=True):
+        os.utime(blob.path, (0, time.time() - age * 86400))
+    cache.remember("key", [blobs[1]], {})
+    cache.recall("key")
+    for limit, present in ((3, [1, 1, 0, 1, 1]), (0, [1, 1, 0, 0, 0])):
+        monkeypatch.setenv("BENCHKIT_CACHE_MB", str(limit))
+        prune_cache()
+        assert [blob.is_present() for blob in blobs] == present
+
+
+def test_a_board_loses_its_longest_unused_files_but_none_that_the_run_needs(sshd):
+    a, b, c, d = megabytes(4)
+    with closing(SshBoard("secret-board", sshd.config, "~/.cache/benchkit", 2)) as board:
+        for wanted, held in (
+            ([a, b], {a, b}),
+            ([a], {a, b}),
+            ([c], {a, c}),
+            ([b, c, d], {b, c, d}),
+        ):
+            board.place(wanted)
+            assert {path.name for path in sshd.files.iterdir()} == {each.sha256 for each in held}
+        (sshd.home / "mine").touch()
+        (sshd.files.parent / "used").write_text("../../../mine 9999999\n")
+        board.place([a])
+    assert (sshd.home / "mine").exists()
