@@ -91,7 +91,7 @@ class SshBoard(Board):
     def _make_room(self, wanted: dict[str, int]) -> None:
         """By a list of the large files in order of use, as a board may have no `ls` or clock."""
         what = "removing old files"
-        before = self._step(what, self._in_files("cat ../used; true"))
+        before = self._step(what, self._in_files("cat ../used </dev/null; true"))
         listed = re.findall(r"^([0-9a-f]{64}) ([0-9]{1,18})$", before, re.MULTILINE)
         sizes = {name: int(size) for name, size in listed if name not in wanted} | wanted
         unwanted = surplus(sizes, self._limit, wanted)
@@ -99,7 +99,7 @@ class SshBoard(Board):
         if after != before:
             removals = "".join(f"rm -f {name} {name}.*.part\n" for name in unwanted)
             # On a full disk the upload will fail too, and say so.
-            self._step(what, self._in_files(f"{removals}cat > ../used; true"), 0, [after.encode()])
+            self._step(what, self._in_files(f"{removals}echo '{after.strip()}' > ../used; true"))
 
     def _upload(self, blobs: Sequence[Blob]) -> int:
         total = sum(blob.size for blob in blobs)
