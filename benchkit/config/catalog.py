@@ -32,8 +32,7 @@ class Download:
 class Conversion:
     recipe: str
     options: tuple[str, ...] = ()
-    size: int | None = None  # these two describe the result
-    sha256: str | None = None
+    sha256: str | None = None  # of the result
 
 
 @dataclass(frozen=True)
@@ -166,16 +165,15 @@ def _url(table: Table, key: str) -> str:
 
 
 def _conversion(table: Table) -> Conversion:
-    table.allow("recipe", "size", "sha256", "weights", "pre_tokenizer")
+    table.allow("recipe", "sha256", "weights", "pre_tokenizer")
     options: tuple[str, ...] = ()
     if (recipe := table.choice("recipe", ("timm", "llama"))) == "llama":
         weights = table.choice("weights", ("f32", "f16", "q8_0", "q4_0"))
         options = weights, table.matching("pre_tokenizer", *_ID)
     else:
-        table.allow("recipe", "size", "sha256")
+        table.allow("recipe", "sha256")
     return Conversion(
         recipe,
         options,
-        table.between("size", int, 1, MAX_FILE_BYTES) if "size" in table.values else None,
         table.matching("sha256", *SHA256).lower() if "sha256" in table.values else None,
     )

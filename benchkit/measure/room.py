@@ -10,8 +10,8 @@ from benchkit.console import amount
 from benchkit.result import Problem
 from benchkit.runner import layout
 
-# Resident beside a program: its last huge page and the stacks, and for jit Python and LLVM.
-_RUNNER_BYTES = {"aot": 4 * 10**6, "jit": 100 * 10**6}
+# Resident beside a program: partly used huge pages and the stacks, and for jit Python and LLVM.
+_RUNNER_BYTES = {"aot": 6 * 10**6, "jit": 100 * 10**6}
 
 
 def fitted(bundle: Bundle, room: Room | None) -> Bundle:
