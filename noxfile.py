@@ -1,6 +1,7 @@
 """`nox` checks the code. `nox -s STAGE -- FLAGS` runs a stage of the pipeline."""
 
 import nox
+from nox.command import CommandFailed
 
 nox.options.sessions = ["lint", "types", "tests"]
 nox.options.reuse_venv = "yes"
@@ -42,7 +43,13 @@ def mca(session: nox.Session) -> None:
 def stage(task: str) -> None:
     def run(session: nox.Session) -> None:
         session.install("-e", ".")
-        session.run("invoke", task, *session.posargs)
+        try:
+            session.run("invoke", task, *session.posargs)
+        except CommandFailed as fault:
+            # nox would turn bad input (2) and a failed gate (3) into 1.
+            if (status := getattr(fault, "return_code", None)) in (2, 3):
+                raise SystemExit(status) from None
+            raise
 
     run.__doc__ = f"Run `invoke {task}` with the flags after --."
     nox.session(name=task)(run)

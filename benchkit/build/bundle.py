@@ -50,6 +50,7 @@ class Bundle:
     failed: tuple[Problem, ...]
     tools: Mapping[str, str]
     can_stream: bool = True  # older runners read only files
+    families: Sequence[str] = ()  # those of the target's that this revision has; empty for all
 
     @property
     def files(self) -> list[Blob]:
@@ -93,6 +94,7 @@ class Bundle:
                 failed=tuple(Problem(**problem) for problem in index["failed"]),
                 tools=index["tools"],
                 can_stream=index.get("can_stream", False),
+                families=tuple(index.get("families", ())),
             )
         except (ValueError, KeyError, TypeError) as fault:
             raise BenchkitError(f"{source} is not a bundle ({fault!r}). Build it again.") from None

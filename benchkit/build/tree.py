@@ -125,7 +125,7 @@ def build_commit(repository: Repository, commit: str, request: Request) -> Bundl
     wanted = tuple(each for each in bundle.benches if request.choice.among([each.runtime]))
     if bundle.benches and not wanted:
         raise InputError(f"{request.choice} leaves nothing of commit {commit[:12]} to run.")
-    return replace(bundle, benches=wanted)
+    return replace(bundle, benches=wanted, families=kernels)
 
 
 def _python(commit: str, tree: Path, *arguments: str, stdin: str = "") -> str:

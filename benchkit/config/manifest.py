@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from benchkit.config.benches import Bench, Llm, Matmul, Net, parse_shape
 from benchkit.config.catalog import (
+    FILE_NAME,
     SHA256,
     URL,
     CatalogEntry,
@@ -70,9 +71,15 @@ def load_suite(
 
 def find_manifest(project: Project, given: Path) -> Path:
     """A path that is no file may name a manifest of the project's or a shipped one."""
-    if given.is_file() or given.parent not in (Path(), Path("manifests")):
+    is_there = given.exists() and not given.is_dir()
+    if is_there or given.parent not in (Path(), Path("manifests")):
         return given
-    return _named(project, given.name.removesuffix(".toml") + ".toml") or given
+    found = _named(project, given.name.removesuffix(".toml") + ".toml")
+    if found or given.suffix:
+        return found or given
+    paths = (path for folder in project.layers("manifests") for path in folder.glob("*.toml"))
+    names = {path.stem for path in paths if path.name != FILE_NAME}
+    raise InputError(f"--manifest: {given} is no file, and no name. {suggest(given.name, names)}")
 
 
 def _named(project: Project, name: str) -> Path | None:

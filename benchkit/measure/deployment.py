@@ -103,10 +103,8 @@ def _deploy_source(access: Access, board: Board, probe: Probe, bundle: Bundle) -
     if needed:
         attempt("unpack", *map(board.locate, needed))
     console.progress("compiling the kernels on the board, unless it has them cached")
-    recipe = target.recipe
-    said = Transcript.parse(
-        attempt("compile", board.path("jit"), recipe.platform.arch, *recipe.kernels).stdout
-    )
+    arch, families = target.recipe.platform.arch, bundle.families or target.recipe.kernels
+    said = Transcript.parse(attempt("compile", board.path("jit"), arch, *families).stdout)
     return Deployment(
         board=board,
         probe=probe,

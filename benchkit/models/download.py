@@ -141,6 +141,8 @@ class _Transfer:
                     raise _RefusedError(_cause(fault)) from None
                 raise
             with response:
+                if not isinstance(response, http.client.HTTPResponse):
+                    raise _GivenUpError("the server redirects to something other than HTTP")
                 self._receive(response, *self._extent(response, start))
         found = cache.file_digest(self.partial)
         if download.sha256 not in (None, found):

@@ -38,6 +38,8 @@ def test_every_shipped_model_is_in_a_manifest_that_can_be_given_by_name(tmp_path
     ]
     used = {bench.model.label for path in paths for bench in load_suite(project, path, None)}
     assert used == set(load_catalog(project))
+    with pytest.raises(InputError, match="Did you mean 'llms'"):
+        find_manifest(project, Path("llm"))
 
 
 @pytest.mark.parametrize(

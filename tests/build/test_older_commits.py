@@ -1,0 +1,18 @@
+from dataclasses import replace
+
+from benchkit.boards.access import Access
+from benchkit.boards.probe import Probe
+from benchkit.build.tree import Request, build_commit
+from benchkit.git import Repository
+from benchkit.measure.deployment import deploy
+from benchkit.measure.sample import take_sample
+from tests.support.running import ONCE, shipped
+
+
+def test_a_commit_that_lacks_one_of_the_targets_families_runs_another(checkout):
+    local = shipped("local")
+    recipe = replace(local.recipe, kernels=("from_a_later_commit", *local.recipe.kernels))
+    bundle = build_commit(Repository.containing(checkout.root), "HEAD", Request(recipe))
+    access = Access(replace(local, recipe=recipe), emulated=False)
+    deployment = deploy(access, access.open(), Probe({}, (-1,), 1), bundle)
+    assert take_sample(deployment, bundle.benches[0], ONCE).kernels in local.recipe.kernels
