@@ -33,6 +33,14 @@ class UnfitError(BenchkitError):
     """A bench is too large for this kind of board, and is skipped. The message has the figures."""
 
 
+class NoRoomError(UnfitError):
+    """The same, but only for the memory that one board has now."""
+
+    @classmethod
+    def of(cls, needed: str, limit: str) -> "NoRoomError":
+        return cls(f"it needs {needed}, and {limit}. Use a smaller workload, or a larger board.")
+
+
 class SettingError(InputError):
     """A target's setting turned out wrong in use. Whoever knows its file puts that in front."""
 

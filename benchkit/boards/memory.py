@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from benchkit.console import amount
 
@@ -10,8 +10,7 @@ _CONTAINER = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_i
 FILES = ("/proc/meminfo", "/proc/self/limits", *_CONTAINER)
 
 
-@dataclass(frozen=True, order=True)
-class Room:
+class Room(NamedTuple):
     size: int
     why: str  # continues "it needs 1 GB, and "
 

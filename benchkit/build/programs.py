@@ -14,7 +14,7 @@ from benchkit.config.catalog import Source
 from benchkit.config.platforms import Platform
 from benchkit.config.runtimes import CPU
 from benchkit.dispatch.dispatcher import Tuning
-from benchkit.errors import UnfitError
+from benchkit.errors import NoRoomError, UnfitError
 from benchkit.models import locating
 from benchkit.models.archives import is_archive
 
@@ -26,12 +26,16 @@ TOOLS = ("numpy", "onnx", "onnxruntime")
 _NOT_LOWERED = ("serial_name", "model", "optional", "threads")
 
 
-def build_program(bench: Bench, platform: Platform, tuning: Tuning) -> BuiltBench:
+def build_program(
+    bench: Bench, platform: Platform, tuning: Tuning, room: tuple[int, str] | None = None
+) -> BuiltBench:
     code = sources.digest(sources.LOWERING), sources.versions(*TOOLS)
     key = cache.key_of(code, platform.arch, tuning, _identity(bench))
     if not (entry := cache.recall(key)):
         try:
-            entry = _lower(bench, platform, tuning, key)
+            entry = _lower(bench, platform, tuning, key, room)
+        except NoRoomError:
+            raise
         except UnfitError as fault:  # kept too: finding that out can take as long as lowering
             entry = cache.remember(key, [], {"unfit": str(fault)})
     if "unfit" in entry[1]:
@@ -90,11 +94,13 @@ def _external_data(source: Source) -> list[str]:
         return [cache.known_digest(locating.checked(each)) for each in files if each.is_file()]
 
 
-def _lower(bench: Bench, platform: Platform, tuning: Tuning, key: str) -> cache.Entry:
+def _lower(
+    bench: Bench, platform: Platform, tuning: Tuning, key: str, room: tuple[int, str] | None
+) -> cache.Entry:
     # NumPy and ONNX are imported only on a miss: they would double a warm run's overhead.
+    from benchkit.models.bounded import BoundedBuilder
     from benchkit.models.matmul import lower_matmul
     from benchkit.models.probes import lower_bandwidth, lower_peak
-    from benchkit.models.program import ProgramBuilder
 
     lowerings: dict[type, Callable[..., str]] = {
         Matmul: lower_matmul,
@@ -104,7 +110,8 @@ def _lower(bench: Bench, platform: Platform, tuning: Tuning, key: str) -> cache.
         Bandwidth: lower_bandwidth,
     }
     whole_pool = isinstance(bench, Matmul) and bench.whole_pool
-    builder = ProgramBuilder(platform.arch, platform.bits, tuning, whole_pool=whole_pool)
+    builder = BoundedBuilder(platform.arch, platform.bits, tuning, whole_pool=whole_pool)
+    builder.room = room
     workload = lowerings[type(bench)](bench, builder)
     program = builder.finish()
     notes = {

@@ -40,6 +40,7 @@ class Request:
     ladder: Sequence[int] = ()
     tuning: Tuning = field(default_factory=dict)
     choice: RuntimeChoice = field(default_factory=RuntimeChoice)
+    room: tuple[int, str] | None = None  # the board's free memory, and what limits it
 
 
 def build_tree(project: Project, request: Request) -> Bundle:
@@ -74,7 +75,8 @@ def build_benches(wanted: Sequence[Bench], request: Request) -> Bundle:
         is_new = (serial := repr(replace(bench, threads=1))) not in faults
         if is_new:
             try:
-                benches.append(programs.build_program(bench, recipe.platform, request.tuning))
+                built = programs.build_program(bench, recipe.platform, request.tuning, request.room)
+                benches.append(built)
                 continue
             except BenchkitError as fault:
                 faults[serial] = fault
@@ -158,9 +160,9 @@ def _serve() -> Status:
         tuple(given["requires"]),
     )
     manifest = Path(message["manifest"]) if message["manifest"] else None
-    choice = RuntimeChoice(**message.get("choice", {}))
+    choice, room = RuntimeChoice(**message.get("choice", {})), message.get("room")
     request = Request(
-        recipe, manifest, message["pattern"], message["ladder"], message["tuning"], choice
+        recipe, manifest, message["pattern"], message["ladder"], message["tuning"], choice, room
     )
     try:
         print(build_tree(Project(Path.cwd()), request).to_json())

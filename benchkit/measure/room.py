@@ -7,6 +7,7 @@ from benchkit import console
 from benchkit.boards.memory import Room
 from benchkit.build.bundle import BuiltBench, Bundle
 from benchkit.console import amount
+from benchkit.errors import NoRoomError
 from benchkit.result import Problem
 from benchkit.runner import layout
 
@@ -24,10 +25,7 @@ def fitted(bundle: Bundle, room: Room | None) -> Bundle:
             kept.append(bench)
             continue
         figures = ", ".join(f"{what} {amount(size)}" for what, size in parts.items() if size)
-        reason = (
-            f"it needs {amount(total)} of memory ({figures}), and {room.why}. "
-            "Use a smaller workload, or a larger board."
-        )
+        reason = str(NoRoomError.of(f"{amount(total)} of memory ({figures})", room.why))
         console.warn(f"skipping {bench.name}: {reason}")
         skipped.append(Problem(str(bench.name), reason))
     return replace(bundle, benches=tuple(kept), skipped=(*bundle.skipped, *skipped))

@@ -124,14 +124,15 @@ class Selection:
         if probe:
             refuse_too_large(self._suite(target.choice), probe)
         recipe = target.recipe if self.commit else recipe_for(target)
+        room = probe.room if probe else None
         request = Request(
-            recipe, self.manifest, self.pattern, self.ladder, target.tuning, target.choice
+            recipe, self.manifest, self.pattern, self.ladder, target.tuning, target.choice, room
         )
         if self.commit and self.project.repository:
             bundle = build_commit(self.project.repository, self.commit, request)
         else:
             bundle = build_tree(self.project, request)
-        return fitted(bundle, probe.room if probe else None)
+        return fitted(bundle, room)
 
 
 def for_each(items: Iterable[Item], work: Callable[[Item], Status]) -> Status:

@@ -1,4 +1,6 @@
 import os
+import re
+from dataclasses import replace
 
 import onnx
 import pytest
@@ -9,7 +11,9 @@ from benchkit.build.tree import Request, build_benches, build_tree
 from benchkit.config.benches import Matmul
 from benchkit.config.project import Project
 from benchkit.errors import InputError
-from benchkit.models import program
+from benchkit.models import bounded, program
+from benchkit.models.llm import lower
+from tests.support.llms import Tiny
 from tests.support.nets import net_entry, save_encoder
 from tests.support.running import shipped
 
@@ -67,3 +71,17 @@ def test_what_a_32_bit_board_cannot_address_is_skipped_and_not_lowered_again(mon
     assert "needs 2 MiB, and the limit on a 32-bit board is 1 MiB" in bundle.skipped[0].reason
     monkeypatch.delattr(programs, "_lower")
     assert build_benches([Matmul(1024, 512, 1)], request) == bundle
+
+
+def test_a_large_model_is_skipped_before_its_reference_runs_but_only_on_that_board(
+    checkout, monkeypatch
+):
+    Tiny().write(checkout.root / "m.gguf")
+    entry = net_entry("m.gguf", "pp = 2", "tg = 0").replace('"net"', '"llm"')
+    checkout.write("manifests/default.toml", entry)
+    with monkeypatch.context() as patch:
+        patch.setattr(bounded, "WORTH_STOPPING_BYTES", 0)
+        patch.delattr(lower, "Reference")
+        small = build_tree(Project(checkout.root), replace(JIT, room=(1000, "it has 1 kB")))
+    assert re.search(r"needs at least \d+ kB of memory, and it has 1 kB", small.skipped[0].reason)
+    assert build(checkout).benches
