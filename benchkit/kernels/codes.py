@@ -9,10 +9,17 @@ class Kernel(IntEnum):
     COPY = 3
     GATHER = 4
     SOFTMAX = 5
-    ROW_SUM = 6
+    REDUCE = 6
     INT_TO_FLOAT = 7
     PEAK = 8
     READ = 9
+    NORMALISE = 10
+    LAYER = 11
+    WINDOW = 12
+    TO_WINOGRAD = 13
+    FROM_WINOGRAD = 14
+    QUANTISE = 15
+    INTEGER_LAYER = 16
 
     LOOP = 40  # the executor's own: it runs the next calls again and again, and times each turn
     EMBED = 41
@@ -40,9 +47,13 @@ UNITS = {
         Kernel.COPY,
         Kernel.GATHER,
         Kernel.SOFTMAX,
-        Kernel.ROW_SUM,
+        Kernel.REDUCE,
         Kernel.INT_TO_FLOAT,
+        Kernel.NORMALISE,
     ),
+    "layers": (Kernel.LAYER,),
+    "windows": (Kernel.WINDOW, Kernel.TO_WINOGRAD, Kernel.FROM_WINOGRAD),
+    "int8": (Kernel.QUANTISE, Kernel.INTEGER_LAYER),
 }
 CORE = "run"  # the rest of the runner
 
@@ -52,15 +63,36 @@ def symbol_of(unit: str, family: str) -> str:
 
 
 class Function(IntEnum):
-    """What the elementwise kernel applies. From SQRT on, the second operand is unused."""
+    """What the elementwise kernel makes of x and y, and of the constants a and b."""
 
-    ADD = 1
-    SUB = 2
-    MUL = 3
-    DIV = 4
-    SQRT = 5
-    RELU = 6
-    EXP = 7
-    ERF = 8
-    TANH = 9
-    SIGMOID = 10
+    ADD = 0
+    SUB = 1
+    MUL = 2
+    DIV = 3
+    MAX = 4
+    MIN = 5
+    POW = 6
+    LESS = 7  # 1 or 0
+    EQUAL = 8
+    KEEP = 9  # x where y is not a, and 0 elsewhere
+    LEAKY = 10  # x, or x * y where that is negative
+    SNAP = 11  # the nearest of the multiples of y from a to b
+    # The rest ignore y.
+    SQRT = 12
+    CLIP = 13  # to between a and b
+    EXP = 14
+    LOG = 15
+    ERF = 16
+    TANH = 17
+    SIGMOID = 18
+    SWISH = 19  # x * sigmoid(a * x)
+    HARD_SIGMOID = 20  # a * x + b, clipped to between 0 and 1
+    HARD_SWISH = 21  # x times that
+    GELU = 22
+    ABS = 23
+    ROUND = 24  # ties to even
+    FLOOR = 25
+    TRUNCATE = 26
+
+
+FUNCTIONS = len(Function)

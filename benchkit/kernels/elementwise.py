@@ -1,47 +1,96 @@
 """Elementwise functions with broadcasting."""
 
-from benchkit.kernels.codes import Function
+import numpy as np
+
+from benchkit.kernels import functions
+from benchkit.kernels.codes import FUNCTIONS, Function
 from benchkit.kernels.families import Family
-from benchkit.kernels.functions import erf, exp, tanh
-from benchkit.kernels.lang import Pointer, at, inlined, kernel, never_inline, share
-from benchkit.kernels.simd import Vector, load, splat, sqrt, store_upto, where_less
+from benchkit.kernels.lang import (
+    Pointer,
+    at,
+    float_at,
+    inlined,
+    kernel,
+    never_inline,
+    share,
+    specialise,
+    stack,
+)
+from benchkit.kernels.simd import (
+    Vector,
+    absolute,
+    clamp,
+    copysign,
+    fma,
+    load,
+    splat,
+    sqrt,
+    store,
+    store_upto,
+    where_equal,
+    where_less,
+)
+
+Strided = tuple[Pointer, Pointer]  # a tensor, and its three strides
+Row = tuple[Pointer, int]  # where it starts, and how far it moves for each vector
 
 
 @kernel
 def elementwise(
     cpu: Family,
-    function: int,
+    settings: Pointer,
     shape: Pointer,
-    x: Pointer,
-    x_strides: Pointer,
-    y: Pointer,
-    y_strides: Pointer,
-    out: Pointer,
+    x: Strided,
+    y: Strided,
+    out: Strided,
     part: int,
     parts: int,
 ) -> None:
-    """Over three axes, into a dense output. The last stride of each operand is 0 or 1."""
+    """Over three axes. The last stride is 0 or 1 for an operand, and 1 for the output.
+
+    `settings` is the function and its two constants.
+    """
     never_inline()
-    n, x_moves, y_moves = shape[2], x_strides[2] != 0, y_strides[2] != 0
-    by_rows = shape[1] >= 4 * parts
-    top, bottom = share(shape[1], 1, part, parts) if by_rows else (0, shape[1])
-    start, end = (0, n) if by_rows else share(n, cpu.lanes, part, parts)
-    for i in range(shape[0]):
-        for j in range(top, bottom):
-            x_row = at(x, i * x_strides[0] + j * x_strides[1])
-            y_row = at(y, i * y_strides[0] + j * y_strides[1])
-            out_row = at(out, (i * shape[1] + j) * n)
-            left, right = splat(cpu, x_row[0]), splat(cpu, y_row[0])
-            for p in range(start, end, cpu.lanes):
-                if x_moves:
-                    left = load(cpu, x_row, p)
-                if y_moves:
-                    right = load(cpu, y_row, p)
-                store_upto(cpu, out_row, p, n, _apply(function, left, right))
+    n, rows = shape[2], shape[0] * shape[1]
+    by_rows = rows >= 4 * parts
+    top, bottom = share(rows, 1, part, parts) if by_rows else (0, rows)
+    start, end = (0, n) if by_rows else share(n, 16, part, parts)
+    repeated = stack(np.float32, 2, cpu.lanes)
+    a, b = float_at(settings, 1), float_at(settings, 2)
+    i, j = divmod(top, shape[1])
+    for _ in range(top, bottom):
+        left = _row(cpu, x, i, j, start, repeated)
+        right = _row(cpu, y, i, j, start, at(repeated, cpu.lanes))
+        result = at(out[0], i * out[1][0] + j * out[1][1] + start)
+        specialise(cpu, FUNCTIONS, settings[0], _run, (end - start, left, right, a, b, result))
+        i, j = (i, j + 1) if j + 1 < shape[1] else (i + 1, 0)
 
 
 @inlined
-def _apply(function: int, x: Vector, y: Vector) -> Vector:
+def _row(cpu: Family, x: Strided, i: int, j: int, start: int, repeated: Pointer) -> Row:
+    values, strides = at(x[0], i * x[1][0] + j * x[1][1]), x[1]
+    if strides[2]:
+        return at(values, start), cpu.lanes
+    store(repeated, 0, splat(cpu, values[0]))
+    return repeated, 0
+
+
+@inlined
+def _run(
+    cpu: Family, function: int, n: int, left: Row, right: Row, a: float, b: float, out: Pointer
+) -> None:
+    (x, x_step), (y, y_step) = left, right
+    for p in range(0, n, cpu.lanes):
+        if function < Function.SQRT:
+            value = _binary(function, load(cpu, x, 0), load(cpu, y, 0), a, b)
+        else:
+            value = _unary(function, load(cpu, x, 0), a, b)
+        store_upto(cpu, out, p, n, value)
+        x, y = at(x, x_step), at(y, y_step)
+
+
+@inlined
+def _binary(function: int, x: Vector, y: Vector, a: float, b: float) -> Vector:
     if function == Function.ADD:
         return x + y
     if function == Function.SUB:
@@ -50,14 +99,51 @@ def _apply(function: int, x: Vector, y: Vector) -> Vector:
         return x * y
     if function == Function.DIV:
         return x / y
+    if function == Function.MAX:
+        return where_less(x, y, y, x)
+    if function == Function.MIN:
+        return where_less(y, x, y, x)
+    if function == Function.POW:
+        return functions.power(x, y)
+    if function == Function.LESS:
+        return where_less(x, y, 1.0, 0.0)
+    if function == Function.EQUAL:
+        return where_equal(x, y, 1.0, 0.0)
+    if function == Function.KEEP:
+        return where_equal(y, a, 0.0, x)
+    if function == Function.LEAKY:
+        return where_less(x, 0.0, x * y, x)
+    return clamp(functions.rounded(x / y), a, b) * y
+
+
+@inlined
+def _unary(function: int, x: Vector, a: float, b: float) -> Vector:
     if function == Function.SQRT:
         return sqrt(x)
-    if function == Function.RELU:
-        return where_less(x, 0.0, 0.0, x)
+    if function == Function.CLIP:
+        return clamp(x, a, b)
     if function == Function.EXP:
-        return exp(x)
+        return functions.exp(x)
+    if function == Function.LOG:
+        return functions.log(x)
     if function == Function.ERF:
-        return erf(x)
+        return functions.erf(x)
     if function == Function.TANH:
-        return tanh(x)
-    return 1.0 / (exp(0.0 - x) + 1.0)
+        return functions.tanh(x)
+    if function == Function.SIGMOID:
+        return functions.sigmoid(x)
+    if function == Function.SWISH:
+        return x * functions.sigmoid(x * a)
+    if function == Function.HARD_SIGMOID:
+        return clamp(fma(x, a, b), 0.0, 1.0)
+    if function == Function.HARD_SWISH:
+        return x * clamp(fma(x, a, b), 0.0, 1.0)
+    if function == Function.GELU:
+        return functions.gelu(x)
+    if function == Function.ABS:
+        return absolute(x)
+    if function == Function.ROUND:
+        return functions.rounded(x)
+    if function == Function.FLOOR:
+        return functions.floor(x)
+    return copysign(functions.floor(absolute(x)), x)

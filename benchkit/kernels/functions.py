@@ -1,31 +1,107 @@
-"""exp, erf and tanh on vectors, to about 2e-7, so that no board needs a maths library."""
+"""Functions of vectors, to about 2e-7, so that no board needs a maths library."""
+
+import numpy as np
 
 from benchkit.kernels.lang import inlined
-from benchkit.kernels.simd import Vector, absolute, copysign, fma, power_of_two, where_less
+from benchkit.kernels.simd import (
+    Vector,
+    absolute,
+    clamp,
+    copysign,
+    fma,
+    power_of_two,
+    where_equal,
+    where_less,
+)
+from benchkit.kernels.words import signed_bits, to_float
 
 _ROUNDER = 1.5 * 2**23  # a float this large has no fraction bits
+_NEGLIGIBLE = -60.0  # its exp is far enough above the subnormals, which some CPUs are slow at
 
 
 @inlined
-def exp(x: Vector) -> Vector:
-    x = where_less(x, -104.0, -104.0, where_less(89.0, x, 89.0, x))
+def rounded(x: Vector) -> Vector:
+    """To the nearest whole number, ties to even."""
+    size = absolute(x)
+    return where_less(size, 2.0**23, copysign(size + 2.0**23 - 2.0**23, x), x)
+
+
+@inlined
+def floor(x: Vector) -> Vector:
+    nearest = rounded(x)
+    return where_less(x, nearest, nearest - 1.0, nearest)
+
+
+@inlined
+def _exp_parts(x: Vector) -> tuple[Vector, Vector]:
+    """exp(x) is the first times 2 to the second."""
     n = fma(x, 1.44269504089, _ROUNDER) - _ROUNDER
     # ln 2 in two parts (Cody and Waite), so that the first product is exact.
     r = fma(n, 2.12194440e-4, fma(n, -0.693359375, x))
     taylor = fma(fma(fma(r, 1 / 5040, 1 / 720), r, 1 / 120), r, 1 / 24)
-    taylor = fma(fma(fma(fma(taylor, r, 1 / 6), r, 0.5), r, 1.0), r, 1.0)
+    return fma(fma(fma(fma(taylor, r, 1 / 6), r, 0.5), r, 1.0), r, 1.0), n
+
+
+@inlined
+def exp(x: Vector) -> Vector:
+    taylor, n = _exp_parts(clamp(x, -104.0, 89.0))
     # Two factors, because 2**n alone leaves the range of a float at both ends.
     half = fma(n, 0.5, _ROUNDER) - _ROUNDER
     return taylor * power_of_two(half) * power_of_two(n - half)
 
 
 @inlined
-def erf(x: Vector) -> Vector:
-    """Abramowitz and Stegun 7.1.26, and the Taylor series near 0, where that one cancels."""
-    size, square = absolute(x), x * x
+def decay(x: Vector) -> Vector:
+    """A quicker exp, for x of at most 0. Under 1e-26 it gives 0."""
+    taylor, n = _exp_parts(where_less(x, _NEGLIGIBLE, _NEGLIGIBLE, x))
+    return where_less(x, _NEGLIGIBLE, 0.0, taylor * power_of_two(n))
+
+
+@inlined
+def log(x: Vector) -> Vector:
+    # x = m * 2**n, with m within a factor of the root of 2 from 1.
+    n = to_float(signed_bits(x * 0.70710678, 23, 9)) - 126.0
+    half = floor(n * 0.5)
+    m = x * power_of_two(0.0 - half) * power_of_two(half - n)
+    s = (m - 1.0) / (m + 1.0)
+    square = s * s
+    series = fma(fma(fma(fma(square, 2 / 9, 2 / 7), square, 0.4), square, 2 / 3), square, 2.0)
+    finite = fma(n, 0.69314718056, series * s)
+    positive = where_equal(x, np.inf, np.inf, finite)
+    return where_less(0.0, x, positive, where_equal(x, 0.0, -np.inf, np.nan))
+
+
+@inlined
+def power(x: Vector, y: Vector) -> Vector:
+    size = where_equal(y, 0.0, 1.0, exp(y * log(absolute(x))))
+    odd = where_equal(floor(y), y, 0.0 - size, np.nan)
+    return where_less(x, 0.0, where_equal(floor(y * 0.5), y * 0.5, size, odd), size)
+
+
+@inlined
+def sigmoid(x: Vector) -> Vector:
+    return 1.0 / (exp(0.0 - x) + 1.0)
+
+
+@inlined
+def _erfc(size: Vector) -> Vector:
+    """Abramowitz and Stegun 7.1.26."""
     t = 1.0 / fma(size, 0.3275911, 1.0)
     tail = fma(fma(fma(t, 1.061405429, -1.453152027), t, 1.421413741), t, -0.284496736)
-    far = 1.0 - fma(tail, t, 0.254829592) * t * exp(0.0 - square)
+    return fma(tail, t, 0.254829592) * t * decay(0.0 - size * size)
+
+
+@inlined
+def gelu(x: Vector) -> Vector:
+    size = absolute(x)
+    return fma(size * -0.5, _erfc(size * 0.70710678119), where_less(x, 0.0, 0.0, x))
+
+
+@inlined
+def erf(x: Vector) -> Vector:
+    """With the Taylor series near 0, where the other formula cancels."""
+    size, square = absolute(x), x * x
+    far = 1.0 - _erfc(size)
     near = fma(fma(fma(square, 1 / 216, -1 / 42), square, 0.1), square, -1 / 3)
     near = fma(near, square, 1.0) * size * 1.1283791671
     return copysign(where_less(size, 0.375, near, far), x)

@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from benchkit.kernels import words
 from benchkit.kernels.families import Family
-from benchkit.kernels.lang import Pointer, at, kernel, never_inline
-from benchkit.kernels.simd import load, store_upto
+from benchkit.kernels.lang import Pointer, at, inlined, kernel, never_inline, share, skip
+from benchkit.kernels.simd import load, splat, store_upto
 
 
-@kernel
+@inlined
 def _copy_run(cpu: Family, n: int, x: Pointer, out: Pointer) -> None:
     for p in range(0, n, cpu.lanes):
         store_upto(cpu, out, p, n, load(cpu, x, p))
@@ -15,42 +16,57 @@ def _copy_run(cpu: Family, n: int, x: Pointer, out: Pointer) -> None:
 
 @kernel
 def copy(
-    cpu: Family, shape: Pointer, x: Pointer, x_strides: Pointer, out: Pointer, out_strides: Pointer
+    cpu: Family,
+    shape: Pointer,
+    x: Pointer,
+    x_strides: Pointer,
+    out: Pointer,
+    out_strides: Pointer,
+    part: int,
+    parts: int,
 ) -> None:
     """Over three axes, with any strides on both sides."""
     never_inline()
-    n, x_step, out_step = shape[2], x_strides[2], out_strides[2]
-    for i in range(shape[0]):
-        for j in range(shape[1]):
-            source = at(x, i * x_strides[0] + j * x_strides[1])
-            result = at(out, i * out_strides[0] + j * out_strides[1])
-            if x_step == 1 and out_step == 1:
-                _copy_run(cpu, n, source, result)
-            else:
-                for p in range(n):
-                    result[p * out_step] = source[p * x_step]
+    n, x_step, out_step, rows = shape[2], x_strides[2], out_strides[2], shape[0] * shape[1]
+    by_rows = rows >= 4 * parts
+    top, bottom = share(rows, 1, part, parts) if by_rows else (0, rows)
+    start, end = (0, n) if by_rows else share(n, 16, part, parts)
+    i, j = divmod(top, shape[1])
+    for _ in range(top, bottom):
+        source = at(x, i * x_strides[0] + j * x_strides[1] + start * x_step)
+        result = at(out, i * out_strides[0] + j * out_strides[1] + start * out_step)
+        if x_step == 1 and out_step == 1:
+            _copy_run(cpu, end - start, source, result)
+        elif x_step == 0 and out_step == 1:
+            for p in range(0, end - start, cpu.lanes):
+                store_upto(cpu, result, p, end - start, splat(cpu, source[0]))
+        else:
+            for _ in range(end - start):
+                result[0] = source[0]
+                source, result = at(source, x_step), at(result, out_step)
+        i, j = (i, j + 1) if j + 1 < shape[1] else (i + 1, 0)
 
 
 @kernel
-def gather(
-    cpu: Family,
-    tables: int,
-    rows: int,
-    width: int,
-    count: int,
-    x: Pointer,
-    indices: Pointer,
-    out: Pointer,
-) -> None:
-    """From each rows x width table, the `count` rows that `indices` names."""
+def gather(cpu: Family, n: Pointer, x: Pointer, indices: Pointer, out: Pointer) -> None:
+    """From each rows x width table, the `count` rows that `indices` names, as floats.
+
+    A narrow table holds signed bytes, and gives floats.
+    """
     never_inline()
+    tables, rows, width, count, is_narrow = n[0], n[1], n[2], n[3], n[4]
     for table in range(tables):
         for i in range(count):
-            index = indices[i] + rows if indices[i] < 0 else indices[i]
+            index = np.int64(np.int32(indices[i]))
             # A bad index then fails the output check instead of reading wild memory.
-            row = max(0, min(index, rows - 1))
-            source = at(x, (table * rows + row) * width)
-            _copy_run(cpu, width, source, at(out, (table * count + i) * width))
+            row = table * rows + max(0, min(index + rows if index < 0 else index, rows - 1))
+            result = at(out, (table * count + i) * width)
+            if is_narrow:
+                for p in range(0, width, cpu.lanes):
+                    values = words.to_float(words.load_bytes(cpu, skip(x, row * width + p)))
+                    store_upto(cpu, result, p, width, values)
+            else:
+                _copy_run(cpu, width, at(x, row * width), result)
 
 
 @kernel

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from benchkit.models.tensor import Buffer
 from benchkit.runner.layout import ALIGNMENT
 
@@ -15,18 +17,17 @@ def plan(lifetimes: Mapping[Buffer, tuple[int, int]]) -> tuple[dict[Buffer, int]
 
     Largest first, each into the lowest gap: "greedy by size" in Pisarchyk and Lee, 2020.
     """
-    offsets: dict[Buffer, int] = {}
-    for buffer in sorted(lifetimes, key=lambda each: -each.size):
-        first, last = lifetimes[buffer]
-        taken = sorted(
-            (offset, offset + aligned(other.size))
-            for other, offset in offsets.items()
-            if lifetimes[other][0] <= last and first <= lifetimes[other][1]
-        )
+    buffers = sorted(lifetimes, key=lambda each: -each.size)
+    firsts, lasts = (
+        np.array([lifetimes[each] for each in buffers], np.int64).reshape(-1, 2).T.copy()
+    )
+    starts, ends = np.zeros((2, len(buffers)), np.int64)
+    for index, buffer in enumerate(buffers):
+        (alive,) = ((firsts[:index] <= lasts[index]) & (firsts[index] <= lasts[:index])).nonzero()
         free = 0
-        for start, end in taken:
+        for start, end in sorted(zip(starts[alive].tolist(), ends[alive].tolist(), strict=True)):
             if start - free >= buffer.size:
                 break
             free = max(free, end)
-        offsets[buffer] = free
-    return offsets, max((at + aligned(each.size) for each, at in offsets.items()), default=0)
+        starts[index], ends[index] = free, free + aligned(buffer.size)
+    return dict(zip(buffers, starts.tolist(), strict=True)), int(ends.max(initial=0))

@@ -10,15 +10,17 @@ from benchkit.dispatch.dispatcher import rank
 from benchkit.dispatch.plans import Product
 from benchkit.kernels.codes import Function, Kernel
 from benchkit.kernels.families import families_of
-from benchkit.models.program import ProgramBuilder
+from benchkit.models.program import ProgramBuilder, float_words
 from benchkit.models.tensor import DTYPES, F16, F32, I8, I32, I64, Array, Shape, Tensor
 
 Value = Tensor | Array  # an array is a constant, known while lowering
 
-_LEAST_A_THREAD = 8192  # elements of a simple kernel that repay handing them to another thread
+LEAST_A_THREAD = 8192  # elements of a simple kernel that repay handing them to another thread
+_SHORT = 16  # a strided run of fewer elements costs more to start than to copy
+_QUICK = (Function.ADD, Function.SUB, Function.MUL, Function.CLIP, Function.MAX, Function.MIN)
 
 
-def _loops(axes: int, *tensors: Tensor) -> Iterator[tuple[Shape, list[Tensor]]]:
+def loops(axes: int, *tensors: Tensor) -> Iterator[tuple[Shape, list[Tensor]]]:
     """Recast same-shaped tensors to exactly `axes` axes, once for each index of any further."""
     if tensors[0].size == 0:
         return
@@ -30,38 +32,45 @@ def _loops(axes: int, *tensors: Tensor) -> Iterator[tuple[Shape, list[Tensor]]]:
         if merged and merged[-1][1] == tuple(step * length for step in steps):
             length *= merged.pop()[0]
         merged.append((length, steps))
-    merged = [(1, (0,) * len(tensors))] * (axes - len(merged)) + merged
-    outer, inner = merged[:-axes], merged[-axes:]
+    inner = [(1, (0,) * len(tensors))] * (axes - len(merged)) + merged
+    outer = []
+    while len(inner) > axes:  # the shortest axes make the fewest calls
+        outer.append(inner.pop(min(range(len(inner) - 1), key=lambda axis: inner[axis][0])))
     shape = tuple(length for length, _ in inner)
     for index in np.ndindex(*(length for length, _ in outer)):
         views = []
         for which, tensor in enumerate(tensors):
             skip = sum(i * steps[which] for i, (_, steps) in zip(index, outer, strict=True))
             strides = tuple(steps[which] for _, steps in inner)
-            views.append(replace(tensor, shape=shape, strides=strides, offset=tensor.offset + skip))
+            views.append(Tensor(tensor.buffer, tensor.dtype, shape, strides, tensor.offset + skip))
         yield shape, views
 
 
-def as_tensor(program: ProgramBuilder, value: Value) -> Tensor:
-    if value.dtype not in (F32, I64):
-        raise ValueError(f"only float32 and int64 tensors are supported, not {value.dtype}")
-    return value if isinstance(value, Tensor) else program.constant(value)
+def floats(program: ProgramBuilder, value: Value | float) -> Tensor:
+    """Boards hold whole numbers and truth values as floats too."""
+    if isinstance(value, Tensor):
+        if value.dtype not in (F32, I64):
+            raise ValueError(f"it is supported for float32 only, not {value.dtype}")
+        return value if value.dtype == F32 else to_float(program, value)
+    array = np.asarray(value, F32)
+    return program.shared(array) if array.size <= LEAST_A_THREAD else program.constant(array)
 
 
-def floats(program: ProgramBuilder, value: Value) -> Tensor:
-    _require_floats(value)
-    return as_tensor(program, value)
-
-
-def _require_floats(value: Value) -> None:
-    if value.dtype != F32:
-        raise ValueError(f"it is supported for float32 only, not {value.dtype}")
+def empty_in_order(program: ProgramBuilder, shape: Shape, order: Sequence[int]) -> Tensor:
+    """With its axes in that order in memory, slowest first."""
+    stored = program.empty(tuple(shape[axis] for axis in order))
+    return stored.transposed([list(order).index(axis) for axis in range(len(shape))])
 
 
 def copy(program: ProgramBuilder, source: Tensor, destination: Tensor | None = None) -> Tensor:
     destination = destination or program.empty(source.shape, source.dtype)
-    for shape, (out, x) in _loops(3, destination.as_words(), source.as_words()):
-        program.call(Kernel.COPY, [out, x], *shape, *x.strides, *out.strides)
+    both = [each.transposed(destination.order).as_words() for each in (destination, source)]
+    for shape, views in loops(3, *both):
+        if shape[2] < min(_SHORT, shape[1]) and (shape[2] < 4 or views[1].strides[2] > 1):
+            views = [each.transposed((0, 2, 1)) for each in views]
+        out, x = views
+        parts = out.size // LEAST_A_THREAD
+        program.call(Kernel.COPY, views, *out.shape, *x.strides, *out.strides, parts=parts)
     return destination
 
 
@@ -73,29 +82,61 @@ def reshape(program: ProgramBuilder, x: Tensor, shape: Shape) -> Tensor:
     return x.reshaped(shape) or reshape(program, copy(program, x), shape)
 
 
-def elementwise(
-    program: ProgramBuilder, function: Function, left: Value, right: Value | None = None
+def unit_step(program: ProgramBuilder, x: Tensor) -> Tensor:
+    """With neighbours along its last axis side by side."""
+    return x if x.shape[-1] == 1 or x.strides[-1] == 1 else copy(program, x)
+
+
+def pad(
+    program: ProgramBuilder, x: Tensor, pads: Sequence[tuple[int, int]], fill: Value | float = 0
 ) -> Tensor:
-    x = _unit_step(program, floats(program, left))
-    y = x if right is None else _unit_step(program, floats(program, right))
-    result = program.empty(np.broadcast_shapes(x.shape, y.shape))
-    x, y = x.broadcast(result.shape), y.broadcast(result.shape)
-    for shape, (out, a, b) in _loops(3, result, x, y):
-        program.call(
-            Kernel.ELEMENTWISE,
-            [out, a, b],
-            function,
-            *shape,
-            *a.strides,
-            *b.strides,
-            parts=out.size // _LEAST_A_THREAD,
-        )
+    shape = tuple(n + sum(more) for n, more in zip(x.shape, pads, strict=True))
+    inside = result = program.empty(shape)
+    for axis, (before, _) in enumerate(pads):
+        end = before + x.shape[axis]
+        for part in (slice(0, before), slice(end, None)):
+            edge = inside.sliced(axis, part)
+            copy(program, reshape(program, floats(program, fill), ()).broadcast(edge.shape), edge)
+        inside = inside.sliced(axis, slice(before, end))
+    copy(program, x, inside)
     return result
 
 
-def _unit_step(program: ProgramBuilder, x: Tensor) -> Tensor:
-    steps = [stride for length, stride in zip(x.shape, x.strides, strict=True) if length != 1]
-    return x if not steps or steps[-1] in (0, 1) else copy(program, x)
+def elementwise(
+    program: ProgramBuilder,
+    function: Function,
+    left: Value | float,
+    right: Value | float | None = None,
+    *,
+    constants: tuple[float, float] = (0, 0),
+    out: Tensor | None = None,
+) -> Tensor:
+    """The result lies in memory as its larger operand does. `out`'s fastest axis has step 1."""
+    x = floats(program, left)
+    y = x if right is None else floats(program, right)
+    shape = np.broadcast_shapes(x.shape, y.shape)
+    if out is None:
+        model = max(x, y, key=lambda each: (each.size, each.buffer.constant is None))
+        order = model.order if model.shape == shape else range(len(shape))
+        out = empty_in_order(program, shape, order)
+    order = [axis for axis in out.order if shape[axis] == 1]
+    order += [axis for axis in out.order if shape[axis] != 1]
+    views = [out.transposed(order)]
+    for operand in (x, y)[: 1 if y is x else 2]:
+        turned = replace(
+            operand.broadcast(shape), shape=(1,) * (len(shape) - operand.ndim) + operand.shape
+        )
+        turned = turned.transposed(order)
+        if turned.ndim and turned.strides[-1]:
+            turned = unit_step(program, turned)
+        views.append(turned.broadcast(views[0].shape))
+    settings = function, *float_words(*constants)
+    effort = 1 if function in _QUICK else 4
+    for sides, (c, a, b) in loops(3, *views, *views[1:] * (y is x)):
+        strides = *a.strides, *b.strides, *c.strides
+        parts = effort * c.size // LEAST_A_THREAD
+        program.call(Kernel.ELEMENTWISE, [c, a, b], *settings, *sides, *strides, parts=parts)
+    return out
 
 
 def matmul(program: ProgramBuilder, left: Value, right: Value, bias: Value | None = None) -> Tensor:
@@ -123,8 +164,8 @@ def matmul(program: ProgramBuilder, left: Value, right: Value, bias: Value | Non
             raise ValueError(f"{a.dtype} products take two dense tensors and no bias")
         b = right
     elif isinstance(right, np.ndarray) and prepacked:
-        _require_floats(right)
-        b = replace(program.constant(_pack(right, program.panel)), shape=(k, n), strides=(0, 0))
+        packed = program.constant(in_panels(right.astype(F32, copy=False), program.panel))
+        b = replace(packed, shape=(k, n), strides=(0, 0))
     else:
         b = floats(program, right)
     row = None if bias is None else dense(program, floats(program, bias))
@@ -134,7 +175,7 @@ def matmul(program: ProgramBuilder, left: Value, right: Value, bias: Value | Non
     b_strides = b.strides[-2], b.strides[-1] if n > 1 else 1
     product = Product(m, k, n, DTYPES[a.dtype], *a_strides, *b_strides, prepacked)
     stacks = [replace(x, shape=x.shape[:-2], strides=x.strides[:-2]) for x in (c, a, b)]
-    for (count,), (out, x, y) in _loops(1, *(stack.broadcast(batch) for stack in stacks)):
+    for (count,), (out, x, y) in loops(1, *(stack.broadcast(batch) for stack in stacks)):
         layout = count, m, k, n, *x.strides, *a_strides, *y.strides, *b_strides
         plans = _plans(program, product, count)
         program.call(Kernel.MATMUL, [out, x, y, row], *layout, product.dtype, prepacked, *plans)
@@ -157,58 +198,35 @@ def _plans(program: ProgramBuilder, product: Product, count: int) -> list[int]:
     return words
 
 
-def _pack(b: Array, panel: int) -> Array:
-    k, n = b.shape
-    padded = np.pad(b, ((0, 0), (0, -n % panel)))
-    return padded.reshape(k, padded.shape[1] // panel, panel).transpose(1, 0, 2)
-
-
-def _to_end(program: ProgramBuilder, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, list[int]]:
-    order = [axis for axis in range(x.ndim) if axis not in axes] + sorted(axes)
-    return dense(program, x.transposed(order)), order
-
-
-def reduce_sum(program: ProgramBuilder, value: Value, axes: Sequence[int], *, mean: bool) -> Tensor:
-    """The reduced axes stay, with length 1."""
-    x = floats(program, value)
-    result = program.empty(tuple(1 if axis in axes else n for axis, n in enumerate(x.shape)))
-    length = math.prod(x.shape[axis] for axis in axes)
-    operands = [result, _to_end(program, x, axes)[0]]
-    program.call(
-        Kernel.ROW_SUM,
-        operands,
-        result.size,
-        length,
-        length if mean else 1,
-        parts=x.size // _LEAST_A_THREAD,
-    )
-    return result
-
-
-def softmax(program: ProgramBuilder, value: Value, axes: Sequence[int]) -> Tensor:
-    x, order = _to_end(program, floats(program, value), axes)
-    result, length = program.empty(x.shape), math.prod(value.shape[axis] for axis in axes)
-    program.call(
-        Kernel.SOFTMAX,
-        [result, x],
-        x.size // max(length, 1),
-        length,
-        parts=4 * x.size // _LEAST_A_THREAD,
-    )
-    return result.transposed([order.index(axis) for axis in range(x.ndim)])
+def in_panels(b: Array, panel: int) -> Array:
+    """[..., K, N] as [..., panels, K, panel]."""
+    if spare := -b.shape[-1] % panel:
+        b = np.pad(b, [*[(0, 0)] * (b.ndim - 1), (0, spare)])
+    return b.reshape(*b.shape[:-1], b.shape[-1] // panel, panel).swapaxes(-2, -3)
 
 
 def gather(program: ProgramBuilder, value: Value, indices: Value, axis: int) -> Tensor:
-    x = dense(program, as_tensor(program, value))
-    chosen = indices.astype(I64) if isinstance(indices, np.ndarray) else indices
-    rows = dense(program, as_tensor(program, chosen))
-    before, after = x.shape[:axis], x.shape[axis + 1 :]
-    result = program.empty((*before, *rows.shape, *after), x.dtype)
-    width = math.prod(after) * x.dtype.itemsize // 4
-    program.call(
-        Kernel.GATHER, [result, x, rows], math.prod(before), x.shape[axis], width, rows.size
-    )
-    return result
+    """A constant table of bytes stays bytes, and gives floats."""
+    if value.shape[axis] > 2**24:
+        raise ValueError("it takes indices up to 2^24")
+    is_unsigned, is_narrow = value.dtype == np.uint8, value.dtype in (np.uint8, I8)
+    if isinstance(value, Tensor):
+        order = value.order
+        x = dense(program, value.transposed(order))
+    else:
+        order = list(range(value.ndim))
+        table = (value ^ 128).view(I8) if is_unsigned else value
+        x = program.constant(table if is_narrow else table.astype(F32, copy=False))
+    rows, place = dense(program, floats(program, indices)), order.index(axis)
+    before, after = x.shape[:place], x.shape[place + 1 :]
+    result = program.empty((*before, rows.size, *after), F32 if is_narrow else x.dtype)
+    width = math.prod(after) * result.dtype.itemsize // 4
+    sizes = math.prod(before), x.shape[place], width, rows.size
+    program.call(Kernel.GATHER, [result, x, rows], *sizes, is_narrow)
+    if is_unsigned:
+        elementwise(program, Function.ADD, result, 128, out=result)
+    result = result.transposed([order.index(each) for each in range(x.ndim)])
+    return reshape(program, result, (*value.shape[:axis], *rows.shape, *value.shape[axis + 1 :]))
 
 
 def to_float(program: ProgramBuilder, x: Tensor) -> Tensor:

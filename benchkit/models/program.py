@@ -23,6 +23,12 @@ MAX_CALLS = 200_000
 MAX_BYTES = {32: 2**31 - 2**20, 64: 2**34}
 
 
+def float_words(*numbers: float) -> list[int]:
+    """f32 values as a call's integers, for `lang.float_at`."""
+    with np.errstate(over="ignore"):
+        return [int(bits) for bits in np.array(numbers, F32).view("<u4")]
+
+
 class TooLargeError(BenchkitError):
     pass
 
@@ -67,6 +73,8 @@ class ProgramBuilder:
         self.flops = self.moved_bytes = 0
         self.kernels: dict[str, list[str]] = {}
         self.facts: dict[str, Any] = {}  # for the bundle, as JSON
+        self.spare_bytes = 0  # memory that may still be traded for speed
+        self._shared: dict[object, Tensor] = {}
         self._setup_calls = 0
         self._bits = bits
         self._calls: list[_Call] = []
@@ -82,6 +90,13 @@ class ProgramBuilder:
         tensor = self.empty(values.shape, values.dtype)
         tensor.buffer.constant = np.ascontiguousarray(values)
         return tensor
+
+    def shared(self, values: Array) -> Tensor:
+        """A small constant that is stored once, however many calls ask for it."""
+        key = values.dtype, values.shape, values.tobytes()
+        if key not in self._shared:
+            self._shared[key] = self.constant(values)
+        return self._shared[key]
 
     def input(self, values: Array) -> Tensor:
         tensor = self.empty(values.shape, values.dtype)

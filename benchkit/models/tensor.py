@@ -72,12 +72,35 @@ class Tensor:
         """None if the new shape needs a copy."""
         if math.prod(shape) != self.size:
             raise ValueError(f"cannot reshape {list(self.shape)} to {list(shape)}")
-        if self.is_dense:
+        if self.is_dense or not self.size:
             return replace(self, shape=shape, strides=dense_strides(shape))
-        if [n for n in shape if n != 1] != [n for n in self.shape if n != 1]:
-            return None
-        kept = (stride for n, stride in zip(self.shape, self.strides, strict=True) if n != 1)
-        return replace(self, shape=shape, strides=tuple(0 if n == 1 else next(kept) for n in shape))
+        old = [pair for pair in zip(self.shape, self.strides, strict=True) if pair[0] != 1]
+        strides, left, step = [], 1, 0
+        for length in reversed(shape):
+            # What is left of the old axes is one even run, from which each new axis takes a part.
+            while left % length:
+                more, stride = old.pop()
+                if left == 1:
+                    step = stride
+                elif stride != step * left:
+                    return None
+                left *= more
+            strides.append(step)
+            left, step = left // length, step * length
+        return replace(self, shape=shape, strides=tuple(reversed(strides)))
+
+    def moved(self, axis: int, place: int) -> "Tensor":
+        order = list(range(self.ndim))
+        taken = order.pop(axis)
+        order.insert(place % self.ndim, taken)
+        return self.transposed(order)
+
+    @property
+    def order(self) -> list[int]:
+        """Its axes, slowest in memory first. Those that take no memory stay in their places."""
+        real = [a for a in range(self.ndim) if self.shape[a] != 1 and self.strides[a]]
+        slowest = iter(sorted(real, key=lambda axis: -abs(self.strides[axis])))
+        return [next(slowest) if axis in real else axis for axis in range(self.ndim)]
 
     def as_words(self) -> "Tensor":
         """The same bytes as 4-byte elements, with one more axis."""

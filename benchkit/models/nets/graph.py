@@ -1,12 +1,14 @@
 """An ONNX file as plain records."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
+import onnx.inliner
 from onnx import helper, numpy_helper
 
 from benchkit.models.nets.files import ModelError as ModelError
@@ -22,11 +24,23 @@ class Node:
     opset: int
     inputs: tuple[str, ...]  # "" stands for an optional input that is left out
     outputs: tuple[str, ...]
-    attributes: Mapping[str, Any]
+    attributes: Mapping[str, Any]  # a tensor is an array, and a subgraph a Graph
     proto: onnx.NodeProto
+    kinds: tuple[np.dtype[Any], ...] = ()  # the inputs' types, once it is being lowered
 
     def __str__(self) -> str:
         return f"{self.op} node {self.proto.name or self.outputs[0]!r}"
+
+    @property
+    def subgraphs(self) -> list["Graph"]:
+        return [each for each in self.attributes.values() if isinstance(each, Graph)]
+
+    def reads(self) -> Iterator[str]:
+        """Its inputs, and every name that its subgraphs use."""
+        yield from filter(None, self.inputs)
+        for graph in self.subgraphs:
+            yield from graph.outputs
+            yield from (name for node in graph.nodes for name in node.reads())
 
 
 @dataclass(frozen=True)
@@ -50,11 +64,13 @@ def read_graph(path: Path) -> Graph:
     data_files(path, model)
     try:
         return graph_of(model, path.parent)
-    except (ValueError, TypeError, KeyError, onnx.checker.ValidationError) as fault:
+    except (ValueError, TypeError, KeyError, OSError, onnx.checker.ValidationError) as fault:
         raise unsound(fault) from None
 
 
 def graph_of(model: onnx.ModelProto, folder: Path = Path()) -> Graph:
+    if model.functions:
+        model = onnx.inliner.inline_local_functions(model)
     opset = max(
         (each.version for each in model.opset_import if each.domain in _STANDARD), default=0
     )
@@ -66,24 +82,30 @@ def graph_of(model: onnx.ModelProto, folder: Path = Path()) -> Graph:
         each.type.HasField("tensor_type") for each in (*model.graph.input, *model.graph.output)
     ):
         raise ModelError("takes or gives a sequence or a map. Export it with tensors only.")
-    constants = {
-        each.name: numpy_helper.to_array(each, str(folder)) for each in model.graph.initializer
-    }
+    return _graph(model.graph, opset, str(folder))
+
+
+def _graph(graph: onnx.GraphProto, opset: int, folder: str) -> Graph:
+    def setting(attribute: onnx.AttributeProto) -> Any:
+        value = helper.get_attribute_value(attribute)
+        if isinstance(value, onnx.TensorProto):
+            return numpy_helper.to_array(value, folder)
+        return _graph(value, opset, folder) if isinstance(value, onnx.GraphProto) else value
+
+    constants = {each.name: numpy_helper.to_array(each, folder) for each in graph.initializer}
     nodes = tuple(
         Node(
             op=node.op_type if node.domain in _STANDARD else f"{node.domain}.{node.op_type}",
             opset=opset,
             inputs=tuple(node.input),
             outputs=tuple(node.output),
-            attributes={each.name: helper.get_attribute_value(each) for each in node.attribute},
+            attributes={each.name: setting(each) for each in node.attribute},
             proto=node,
         )
-        for node in model.graph.node
+        for node in graph.node
     )
-    inputs = tuple(each for each in model.graph.input if each.name not in constants)
-    return Graph(
-        _in_order(nodes), constants, inputs, tuple(each.name for each in model.graph.output)
-    )
+    inputs = tuple(each for each in graph.input if each.name not in constants)
+    return Graph(_in_order(nodes), constants, inputs, tuple(each.name for each in graph.output))
 
 
 def _in_order(nodes: tuple[Node, ...]) -> tuple[Node, ...]:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import onnx
@@ -11,9 +10,8 @@ from benchkit.config.benches import Net
 from benchkit.errors import InputError, suggest
 from benchkit.models import seeded
 from benchkit.models.nets.graph import Graph, ModelError
-from benchkit.models.tensor import F32, I64, Array, Shape
+from benchkit.models.tensor import F32, Array, Shape
 
-_DTYPES: dict[int, np.dtype[Any]] = {onnx.TensorProto.FLOAT: F32, onnx.TensorProto.INT64: I64}
 _MAX_ELEMENTS = 2**27
 
 
@@ -52,13 +50,19 @@ def _shape(dimensions: list[int | str], dims: Mapping[str, int]) -> Shape:
 
 
 def _values(graph: Graph, value: onnx.ValueInfoProto, shape: Shape, bench: Net) -> Array:
-    dtype = _DTYPES.get(value.type.tensor_type.elem_type)
-    if dtype is None:
-        raise ModelError(f"input {value.name!r} is neither float32 nor int64. Export it as one.")
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
+    if dtype != F32 and dtype.kind not in "iub":
+        raise ModelError(
+            f"input {value.name!r} is {dtype}. Export it as float32, whole numbers or bool."
+        )
     if value.name in bench.inputs:
         return np.full(shape, bench.inputs[value.name], dtype)
     if dtype == F32:
         return seeded.floats(value.name, shape)
+    if dtype.kind != "b" and dtype.itemsize <= 2:  # pixels, or samples of sound
+        return (
+            seeded.indices(value.name, shape, 256**dtype.itemsize) + np.iinfo(dtype).min
+        ).astype(dtype)
     # Integers that pick rows of a table are token ids. Others are taken for masks: all on.
     tables = [
         graph.constants[node.inputs[0]].shape[node.attributes.get("axis", 0)]
@@ -67,4 +71,8 @@ def _values(graph: Graph, value: onnx.ValueInfoProto, shape: Shape, bench: Net) 
         and node.inputs[1] == value.name
         and node.inputs[0] in graph.constants
     ]
-    return seeded.indices(value.name, shape, min(tables)) if tables else np.ones(shape, dtype)
+    return (
+        seeded.indices(value.name, shape, min(tables)).astype(dtype)
+        if tables
+        else np.ones(shape, dtype)
+    )

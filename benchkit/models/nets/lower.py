@@ -2,35 +2,39 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from onnx import numpy_helper
-from onnx.helper import make_empty_tensor_value_info, make_graph
 
 from benchkit.cache import file_digest, key_of
 from benchkit.config.benches import Net
 from benchkit.models import calls
-from benchkit.models.calls import Value
-from benchkit.models.nets.graph import Graph, ModelError, Node, read_graph
+from benchkit.models.layers.pending import Pending, settled
+from benchkit.models.layers.quantised import Dequantised
+from benchkit.models.nets import folding
+from benchkit.models.nets.graph import Graph, ModelError, Node, model_files, read_graph
 from benchkit.models.nets.inputs import make_inputs
-from benchkit.models.nets.operators import OPERATORS
+from benchkit.models.nets.kinds import output_kind
+from benchkit.models.nets.operators import FUSED, OPERATORS, TAKES_LAZY
+from benchkit.models.nets.operators.registry import Operand
 from benchkit.models.nets.reference import reference_outputs
+from benchkit.models.nets.rewriting import rewrite
 from benchkit.models.program import ProgramBuilder
 from benchkit.models.tensor import F32, I64, Array, Tensor
 
-_SHAPE_READERS = ("Shape", "Size")
-# Their results depend on more than the inputs that they list.
-_NEVER_CONSTANT = ("If", "Loop", "Scan", "Random", "Bernoulli", "Multinomial")
+# Memory that a net may trade for speed: this much, and this share of its weights.
+_SPARE_BYTES, _SPARE_SHARE = 8 * 2**20, 0.12
+_MALFORMED = (LookupError, ValueError, TypeError, AttributeError, ArithmeticError, RuntimeError)
 
 
 def lower_net(bench: Net, path: Path, program: ProgramBuilder) -> str:
     """Add the net to `program`, and return the id of its workload."""
     try:
         return _lower_net(bench, path, program)
-    except (LookupError, ValueError, TypeError, AttributeError, ArithmeticError) as fault:
+    except _MALFORMED as fault:
         # A graph can be malformed in more ways than can be listed, and must fail only its bench.
         raise ModelError(
             f"not a sound ONNX model ({fault!r}). Check it with onnx.checker."
@@ -39,11 +43,11 @@ def lower_net(bench: Net, path: Path, program: ProgramBuilder) -> str:
 
 def _lower_net(bench: Net, path: Path, program: ProgramBuilder) -> str:
     graph = read_graph(path)
-    _refuse_unsupported(graph)
+    refuse_unsupported(graph)
     inputs = make_inputs(graph, bench)
-    # Before lowering, as ONNX Runtime explains a malformed graph better.
-    expected = reference_outputs(path, inputs)
+    # Before the reference, which would take all the memory that an absurd model asks for.
     results = lower_graph(graph, inputs, program)
+    expected = reference_outputs(path, inputs)
     for name, result, values in zip(graph.outputs, results, expected, strict=True):
         if values.size == 0 or not np.isfinite(values).all():
             raise ModelError(
@@ -53,91 +57,88 @@ def _lower_net(bench: Net, path: Path, program: ProgramBuilder) -> str:
         typical = float(np.sqrt(np.mean(np.square(values, dtype=np.float64))))
         program.output(result, values, bench.tolerance, typical)
     given = {k: (v.shape, hashlib.sha256(v.tobytes()).hexdigest()) for k, v in inputs.items()}
-    return key_of("net", file_digest(path), given)
+    return key_of("net", *map(file_digest, model_files(path)), given)
 
 
-def lower_graph(graph: Graph, inputs: Mapping[str, Array], program: ProgramBuilder) -> list[Tensor]:
-    values: dict[str, Value] = {**graph.constants}
-    values.update((name, program.input(array)) for name, array in inputs.items())
-    for node in _fuse_biases(graph):
-        operands = [values[name] if name else None for name in node.inputs]
-        try:
-            values.update(zip(node.outputs, _lower_node(program, node, operands), strict=False))
-        except (ValueError, IndexError, NotImplementedError) as fault:
-            raise ModelError(f"{node} is not supported: {fault}.") from None
-    return [_as_output(program, name, values[name]) for name in graph.outputs]
-
-
-def _lower_node(program: ProgramBuilder, node: Node, operands: list[Value | None]) -> list[Value]:
-    if node.op in _SHAPE_READERS and operands[0] is not None:
-        shape = operands[0].shape[node.attributes.get("start") : node.attributes.get("end")]
-        return [np.array(shape if node.op == "Shape" else operands[0].size, I64)]
-    if not any(isinstance(operand, Tensor) for operand in operands):
-        return _fold(node, operands)
-    if any(node.outputs[1:]):
-        raise ValueError("only its first output can be computed")
-    return [OPERATORS[node.op](program, node, *operands)]
-
-
-def _fold(node: Node, operands: list[Value | None]) -> list[Value]:
-    if node.op == "Constant" and "value" in node.attributes:
-        return [numpy_helper.to_array(node.attributes["value"])]
-    from onnx.reference import ReferenceEvaluator
-
-    known = {name: value for name, value in zip(node.inputs, operands, strict=True) if name}
-    # As a graph, because a bare node would be run by the rules of the newest opset.
-    inputs, outputs = (list(map(make_empty_tensor_value_info, n)) for n in (known, node.outputs))
-    alone = make_graph([node.proto], "fold", inputs, outputs)
-    evaluator = ReferenceEvaluator(alone, opsets={"": node.opset})
-    return [np.asarray(result) for result in evaluator.run(None, known)]
-
-
-def _as_output(program: ProgramBuilder, name: str, value: Value) -> Tensor:
-    if value.dtype != F32:
-        raise ModelError(f"output {name!r} is {value.dtype}, and only float32 can be checked.")
-    tensor = calls.as_tensor(program, value)
-    # The runner spoils outputs between runs, which must not reach an input or a weight.
-    is_computed = tensor.buffer.constant is None and not tensor.buffer.lasting
-    return tensor if is_computed and tensor.is_dense else calls.copy(program, tensor)
-
-
-def _computed_nodes(graph: Graph) -> Iterator[Node]:
-    """Those that depend on the values of the inputs, and so have to run on the board."""
-    computed = {each.name for each in graph.inputs}
-    for node in graph.nodes:
-        depends = node.op not in _SHAPE_READERS and not computed.isdisjoint(node.inputs)
-        if depends or "." in node.op or node.op.startswith(_NEVER_CONSTANT):
-            computed.update(node.outputs)
-            yield node
-
-
-def _refuse_unsupported(graph: Graph) -> None:
-    if missing := sorted({node.op for node in _computed_nodes(graph)} - set(OPERATORS)):
+def refuse_unsupported(graph: Graph) -> None:
+    computed = folding.computed_nodes(graph, {each.name for each in graph.inputs})
+    if missing := sorted({node.op for node in computed} - set(OPERATORS)):
         raise ModelError(
             f"uses operators that benchkit cannot run: {', '.join(missing)}. "
-            "docs/manifests.md lists those that it can."
+            "docs/nets.md lists those that it can."
         )
 
 
-def _fuse_biases(graph: Graph) -> Iterator[Node]:
-    """Turn MatMul by a weight, then Add of a row, into one MatMul with a third input."""
-    uses = Counter(name for node in graph.nodes for name in node.inputs) + Counter(graph.outputs)
-    adds = {name: node for node in graph.nodes if node.op == "Add" for name in node.inputs}
-    computed = {node.outputs for node in _computed_nodes(graph)}
-    absorbed = set()
-    for node in graph.nodes:
-        if node.outputs in absorbed:
-            continue
-        product = node.outputs[0]
-        is_fusable = node.op == "MatMul" and node.outputs in computed and uses[product] == 1
-        if is_fusable and (add := adds.get(product)):
-            (row,) = set(add.inputs) - {product}
-            weight, bias = graph.constants.get(node.inputs[1]), graph.constants.get(row)
-            if (
-                weight is not None
-                and bias is not None
-                and bias.shape == weight.shape[1:][-1:] != ()
-            ):
-                absorbed.add(add.outputs)
-                node = replace(node, inputs=(*node.inputs, row), outputs=add.outputs)
-        yield node
+def lower_graph(graph: Graph, inputs: Mapping[str, Array], program: ProgramBuilder) -> list[Tensor]:
+    """Its outputs, as floats."""
+    lowering = _Lowering(program)
+    for name, array in inputs.items():
+        given = program.input(array if array.dtype == I64 else array.astype(F32, copy=False))
+        lowering.values[name], lowering.kinds[name] = calls.floats(program, given), array.dtype
+    program.spare_bytes = _SPARE_BYTES
+    return [_as_output(program, settled(each)) for each in lowering.run(graph)]
+
+
+@dataclass
+class _Lowering:
+    program: ProgramBuilder
+    values: dict[str, Operand] = field(default_factory=dict)
+    kinds: dict[str, np.dtype[Any]] = field(default_factory=dict)
+
+    def run(self, graph: Graph) -> list[Operand]:
+        graph = rewrite(folding.fold_weights(graph))
+        self.values.update(graph.constants)
+        self.kinds.update((name, each.dtype) for name, each in graph.constants.items())
+        weights = sum(each.nbytes for each in graph.constants.values())
+        self.program.spare_bytes += int(_SPARE_SHARE * weights)
+        uses = Counter(name for node in graph.nodes for name in node.reads())
+        uses.update(graph.outputs * 2)
+        for node in graph.nodes:
+            node = replace(node, kinds=tuple(self.kinds[n] if n else F32 for n in node.inputs))
+            try:
+                results = self._lower(node, [self.values[n] if n else None for n in node.inputs])
+                if any(node.outputs[len(results) :]):
+                    raise ValueError("only its first output can be computed")
+            except (ValueError, IndexError, NotImplementedError) as fault:
+                raise ModelError(f"{node} is not supported: {fault}.") from None
+            for name, (value, kind) in zip(node.outputs, results, strict=False):
+                # Only a layer's one reader may become part of it.
+                is_shared = isinstance(value, Pending) and uses[name] > 1
+                self.values[name], self.kinds[name] = settled(value) if is_shared else value, kind
+        return [self.values[name] for name in graph.outputs]
+
+    def _lower(
+        self, node: Node, operands: list[Operand | None]
+    ) -> Sequence[tuple[Operand, np.dtype[Any]]]:
+        if node.op in folding.SHAPE_READERS and operands[0] is not None:
+            shape = operands[0].shape[node.attributes.get("start") : node.attributes.get("end")]
+            return [(np.array(shape if node.op == "Shape" else np.prod(shape), I64), I64)]
+        if node.op == "If" and isinstance(operands[0], np.ndarray):
+            branch = node.attributes["then_branch" if operands[0].item() else "else_branch"]
+            results = self.run(branch)
+            return [(x, self.kinds[name]) for x, name in zip(results, branch.outputs, strict=True)]
+        if (
+            folding.can_fold(node)
+            and node.op == node.proto.op_type
+            and all(map(_is_constant, operands))
+        ):
+            arrays = [None if each is None else np.asarray(settled(each)) for each in operands]
+            return [(each, each.dtype) for each in folding.fold(node, arrays)]
+        if node.op not in TAKES_LAZY:
+            operands = [None if each is None else settled(each) for each in operands]
+        made = (OPERATORS | FUSED)[node.op](self.program, node, *operands)
+        values = made if isinstance(made, Sequence) else [made]
+        return [(value, output_kind(node, index)) for index, value in enumerate(values)]
+
+
+def _is_constant(value: Operand | None) -> bool:
+    if isinstance(value, Dequantised):
+        return all(map(_is_constant, (value.levels, value.step, value.zero)))
+    return value is None or isinstance(value, np.ndarray)
+
+
+def _as_output(program: ProgramBuilder, value: calls.Value) -> Tensor:
+    tensor = calls.floats(program, value)
+    # The runner spoils outputs between runs, which must not reach an input or a weight.
+    is_computed = tensor.buffer.constant is None and not tensor.buffer.lasting
+    return tensor if is_computed and tensor.is_dense else calls.copy(program, tensor)

@@ -5,7 +5,7 @@ from benchkit.kernels.elementwise import elementwise
 from benchkit.kernels.families import Family
 from benchkit.kernels.lang import Pointer, at, inlined, view
 from benchkit.kernels.movement import copy, gather, int_to_float
-from benchkit.kernels.reductions import row_sum, softmax
+from benchkit.kernels.reductions import normalise, reduce, softmax
 from benchkit.runner import layout, teams
 from benchkit.runner.addressing import integers, resolved
 
@@ -15,14 +15,17 @@ def run(cpu: Family, team: Pointer, call: Pointer, part: int, parts: int) -> Non
     memory, which, n = teams.memory_of(team), call[layout.C_KERNEL], integers(call)
     out, x, y = resolved(memory, call, 0), resolved(memory, call, 1), resolved(memory, call, 2)
     if which == Kernel.ELEMENTWISE:
-        elementwise(cpu, n[0], at(n, 1), x, at(n, 4), y, at(n, 7), out, part, parts)
+        left, right, result = (x, at(n, 6)), (y, at(n, 9)), (out, at(n, 12))
+        elementwise(cpu, n, at(n, 3), left, right, result, part, parts)
     elif which == Kernel.COPY:
-        copy(cpu, n, x, at(n, 3), out, at(n, 6))
+        copy(cpu, n, x, at(n, 3), out, at(n, 6), part, parts)
     elif which == Kernel.GATHER:
-        gather(cpu, n[0], n[1], n[2], n[3], x, view(y, np.int64), out)
+        gather(cpu, n, x, y, out)
     elif which == Kernel.SOFTMAX:
         softmax(cpu, n[0], n[1], x, out, part, parts)
-    elif which == Kernel.ROW_SUM:
-        row_sum(cpu, n[0], n[1], n[2], x, out, part, parts)
+    elif which == Kernel.REDUCE:
+        reduce(cpu, n, x, out, part, parts)
+    elif which == Kernel.NORMALISE:
+        normalise(cpu, n, x, y, resolved(memory, call, 3), out, part, parts)
     elif which == Kernel.INT_TO_FLOAT:
         int_to_float(n[0], view(x, np.int64), out)

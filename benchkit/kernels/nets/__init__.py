@@ -1,0 +1,1 @@
+"""The layers of nets, on tensors whose channels are their fastest axis."""

@@ -1,0 +1,42 @@
+"""A layer with float weights."""
+
+from benchkit.kernels.families import Family
+from benchkit.kernels.lang import Pointer, at, inlined, kernel, never_inline, specialise
+from benchkit.kernels.nets import fields
+from benchkit.kernels.nets.fields import PANEL
+from benchkit.kernels.nets.layer import Operands, divide, finish_of, next_block, sweep_block
+from benchkit.kernels.nets.tile import Finish, Left, Result, Right, Span, sweep
+
+
+@kernel
+def _sweep(
+    cpu: Family, tile: int, span: Span, left: Left, right: Right, finish: Finish, to: Result
+) -> None:
+    never_inline()
+    specialise(cpu, "layer_tiles", tile, sweep, (span, left, right, finish, to))
+
+
+@inlined
+def float_layer(cpu: Family, n: Pointer, operands: Operands, part: int, parts: int) -> None:
+    c, a, places, b = operands[:4]
+    first, last, top, bottom, left, right = divide(cpu, n, part, parts)
+    k = n[fields.K]
+    for item in range(first, last if top < bottom else first):
+        x, j = at(a, item * n[fields.A_BATCH]), left
+        while j < right:
+            nc, p, block = min(n[fields.WIDTH], right - j), 0, at(n, fields.LAYER_WORDS)
+            to = at(c, item * n[fields.C_BATCH] + j), n[fields.C_ROW]
+            while p < max(k, 1):  # with K = 0, C still has to be written
+                depth = block[fields.DEPTH]
+                # Past a product's last block lies the next product's first, or the next layer's.
+                ahead = (
+                    depth * PANEL if p + depth < k else (nc + PANEL - 1 & -PANEL) * k - p * PANEL
+                )
+                y = at(b, item * n[fields.B_BATCH] + j * k + p * PANEL)
+                weights = y, n[fields.B_ROW], k * PANEL, ahead
+                finish = finish_of(n, operands, item, j, p, depth)
+                sweep_block(
+                    cpu, _sweep, 0, (top, bottom, nc), (x, places, block), weights, finish, to
+                )
+                p, block = p + max(depth, 1), next_block(block)
+            j += nc

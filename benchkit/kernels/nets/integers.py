@@ -1,0 +1,161 @@
+"""A layer with 8-bit weights and activations.
+
+The weights are the same bytes for every family. Each family turns the activations, and one block
+of weights at a time, into the words that it multiplies best, less their zero points.
+"""
+
+import numpy as np
+
+from benchkit.kernels import words
+from benchkit.kernels.families import Family
+from benchkit.kernels.functions import rounded
+from benchkit.kernels.lang import (
+    Pointer,
+    at,
+    inlined,
+    kernel,
+    never_inline,
+    share,
+    skip,
+    specialise,
+)
+from benchkit.kernels.matmul import pool
+from benchkit.kernels.matmul.pool import Arithmetic
+from benchkit.kernels.nets import fields
+from benchkit.kernels.nets.fields import PANEL
+from benchkit.kernels.nets.layer import Operands, divide, finish_of, next_block, sweep_block
+from benchkit.kernels.nets.tile import Finish, Left, Result, Right, Span, sweep, words_shift
+from benchkit.kernels.simd import Vector, clamp, fma, load, prefetch, store
+
+# For each column, the zero point and the sum of its weights. Then the activations' zero point,
+# counted from the middle of their range.
+Zeros = tuple[Pointer, Pointer, Pointer]
+
+
+@inlined
+def _arithmetic(cpu: Family, symmetric: int) -> int:
+    is_spare = cpu.integers == Arithmetic.QUADS and not symmetric
+    return Arithmetic.FLOAT.value if is_spare else cpu.integers
+
+
+@kernel
+def quantise(
+    cpu: Family,
+    n: Pointer,
+    x: Pointer,
+    scale: Pointer,
+    zero: Pointer,
+    out: Pointer,
+    part: int,
+    parts: int,
+) -> None:
+    """In whole vectors. `zero` counts from the middle, so that both kinds of byte are alike."""
+    never_inline()
+    arithmetic, (start, end) = _arithmetic(cpu, n[1]), share(n[0], 64, part, parts)
+    step, low, high = scale[0], np.float32(-128) - zero[0], np.float32(127) - zero[0]
+    for p in range(start, end, cpu.lanes):
+        levels = clamp(rounded(load(cpu, x, p) / step), low, high)
+        if arithmetic == Arithmetic.FLOAT:
+            store(out, p, levels)
+        elif arithmetic == Arithmetic.PAIRS:
+            words.store_halves(skip(out, 2 * p), words.to_int(cpu, levels))
+        else:
+            words.store_bytes(skip(out, p), words.to_int(cpu, levels + zero[0]))
+
+
+@kernel
+def _sweep(
+    cpu: Family, tile: int, span: Span, left: Left, right: Right, finish: Finish, to: Result
+) -> None:
+    never_inline()
+    specialise(cpu, "integer_tiles", tile, sweep, (span, left, right, finish, to))
+
+
+@inlined
+def integer_layer(
+    cpu: Family,
+    n: Pointer,
+    operands: Operands,
+    zeros: Zeros,
+    scratch: Pointer,
+    part: int,
+    parts: int,
+) -> None:
+    c, a, places, b = operands[:4]
+    first, last, top, bottom, left, right = divide(cpu, n, part, parts)
+    k, arithmetic = n[fields.K], _arithmetic(cpu, n[fields.SYMMETRIC])
+    shift, first_tile = words_shift(arithmetic), 0 if arithmetic == cpu.integers else 3 * cpu.wide
+    for item in range(first, last if top < bottom else first):
+        x, j = at(a, item * n[fields.A_BATCH] >> shift), left
+        while j < right:
+            nc, p, block = min(n[fields.WIDTH], right - j), 0, at(n, fields.LAYER_WORDS)
+            to = at(c, item * n[fields.C_BATCH] + j), n[fields.C_ROW]
+            column = item * n[fields.BIAS_BATCH] + j
+            while p < k:
+                depth = block[fields.DEPTH]
+                y = skip(b, item * n[fields.B_BATCH] + j * k + p * PANEL)
+                finish = finish_of(n, operands, item, j, p, depth)
+                if arithmetic == Arithmetic.QUADS:
+                    weights = y, n[fields.B_ROW], k * PANEL >> 2, depth * PANEL >> 2
+                    if p == 0:
+                        bias = at(scratch, pool.BLOCK_WORDS)
+                        finish = _corrected(
+                            cpu, finish, nc, at(zeros[1], column), zeros[2][0], bias
+                        )
+                else:
+                    _widen(cpu, arithmetic, depth, nc, y, k, at(zeros[0], column), scratch)
+                    weights = scratch, n[fields.B_ROW], depth * PANEL >> shift, np.int64(0)
+                extent, rows = (top, bottom, nc), (x, places, block)
+                sweep_block(cpu, _sweep, first_tile, extent, rows, weights, finish, to)
+                p, block = p + depth, next_block(block)
+            j += nc
+
+
+@inlined
+def _corrected(
+    cpu: Family, finish: Finish, nc: int, totals: Pointer, zero: float, bias: Pointer
+) -> Finish:
+    """Bytes keep their zero point, so the bias takes off what it adds."""
+    scale, addend, addend_row, residual, residual_row, clamps, low, high = finish
+    for j in range(0, nc, cpu.lanes):
+        excess = load(cpu, totals, j) * -zero
+        store(bias, j, fma(excess, load(cpu, scale, j), load(cpu, addend, j)))
+    return scale, bias, addend_row, residual, residual_row, clamps, low, high
+
+
+@kernel
+def _widen(
+    cpu: Family,
+    arithmetic: int,
+    depth: int,
+    nc: int,
+    b: Pointer,
+    k: int,
+    zeros: Pointer,
+    out: Pointer,
+) -> None:
+    never_inline()
+    for j in range(0, nc, PANEL):
+        source = skip(b, j * k)
+        for _ in range(depth >> 2):
+            prefetch(source, 16 * PANEL)
+            for v in range(0, PANEL, cpu.lanes):
+                less = words.to_int(cpu, 0.0 - load(cpu, zeros, j + v))
+                steps = _bytes_of(words.load_words(cpu, at(source, v)), less)
+                if arithmetic == Arithmetic.PAIRS:
+                    store(out, v, words.merge(steps[0], steps[1], 16))
+                    store(out, PANEL + v, words.merge(steps[2], steps[3], 16))
+                else:
+                    for step in range(4):
+                        store(out, step * PANEL + v, words.to_float(steps[step]))
+            source, out = at(source, PANEL), at(out, 4 * PANEL >> words_shift(arithmetic))
+
+
+@inlined
+def _bytes_of(x: Vector, plus: Vector) -> tuple[Vector, Vector, Vector, Vector]:
+    return (
+        words.add_words(words.signed_bits(x, 0, 8), plus),
+        words.add_words(words.signed_bits(x, 8, 8), plus),
+        words.add_words(words.signed_bits(x, 16, 8), plus),
+        words.add_words(words.signed_bits(x, 24, 8), plus),
+    )

@@ -1,0 +1,194 @@
+"""The register tile of a layer. It reads A where it lies, so convolution needs no im2col."""
+
+import numpy as np
+
+from benchkit.kernels import words
+from benchkit.kernels.families import Family
+from benchkit.kernels.lang import Pointer, at, inlined, is_null, kernel, never_inline, stack
+from benchkit.kernels.matmul.arithmetic import load_operand, multiply_add, repeat_lane
+from benchkit.kernels.matmul.pool import Arithmetic
+from benchkit.kernels.nets import fields
+from benchkit.kernels.nets.fields import PANEL
+from benchkit.kernels.simd import clamp, load, prefetch, registers, splat, store, store_upto
+
+Span = tuple[int, int, int, int]  # the first and last row, and the first and last column
+Left = tuple[Pointer, Pointer, Pointer]  # A, where each row starts in it, and the block's runs
+# A block of weights and its strides between rows and panels. Then, to fetch the next block
+# meanwhile: how far on it is, how many words of it are fetched already, and how many each turn.
+Right = tuple[Pointer, int, int, int, int, int]
+# C = clamp(sums * scale + addend + residual). The scale and the residual may be null.
+Finish = tuple[Pointer, Pointer, int, Pointer, int, bool, float, float]
+Result = tuple[Pointer, int]
+
+UNROLL = 4
+_STEPS_AHEAD = 12
+
+
+@inlined
+def sweep(
+    cpu: Family,
+    arithmetic: int,
+    rows: int,
+    vectors: int,
+    span: Span,
+    left: Left,
+    right: Right,
+    finish: Finish,
+    to: Result,
+) -> None:
+    """One block of K. A tile's spare rows repeat the last one."""
+    (top, bottom, first, last), (a, places, block) = span, left
+    b, b_row, b_panel, ahead, fetched, pace = right
+    sums, a_offsets = registers(cpu), stack(np.int64, 1, cpu.accumulators)
+    b_offsets = stack(np.int64, 1, cpu.accumulators)
+    shift = words_shift(arithmetic)
+    depth = block[fields.DEPTH] >> shift
+    for v in range(vectors):
+        b_offsets[v] = _in_panels(v * cpu.lanes, b_panel)
+    for i in range(top, bottom, rows):
+        mc = min(rows, bottom - i)
+        for row in range(rows):
+            a_offsets[row] = places[i + min(row, mc - 1)] >> shift
+        for j in range(first, last, vectors * cpu.lanes):
+            y = at(b, _in_panels(j, b_panel))
+            wanted = at(y, ahead + min(fetched, depth * PANEL))
+            for index in range(rows * vectors):
+                sums[index] = splat(cpu, 0.0)
+            run, end = at(block, fields.BLOCK_WORDS), np.int32(block[fields.RUNS])
+            for _ in range(end):
+                x, steps = at(a, run[0] >> shift), np.int32(run[1] >> shift)
+                for _ in range(steps >> 2):
+                    for v in range(0, vectors, max(1, PANEL // cpu.lanes)):
+                        prefetch(wanted, b_offsets[v])
+                    _turn(cpu, arithmetic, rows, vectors, sums, x, a_offsets, y, b_offsets, b_row)
+                    x, y, wanted = at(x, UNROLL), at(y, UNROLL * b_row), at(wanted, pace)
+                for _ in range(steps & 3):
+                    _step(cpu, arithmetic, rows, vectors, sums, x, a_offsets, y, b_offsets)
+                    x, y = at(x, 1), at(y, b_row)
+                run = at(run, 2)
+            _finish(cpu, arithmetic, rows, vectors, sums, i, j, mc, finish)
+            _store(cpu, rows, vectors, sums, mc, last - j, at(to[0], i * to[1] + j), to[1])
+        fetched += (depth >> 2) * pace
+
+
+@inlined
+def words_shift(arithmetic: int) -> int:
+    """Turns steps of K into words."""
+    return 2 if arithmetic == Arithmetic.QUADS else 1 if arithmetic == Arithmetic.PAIRS else 0
+
+
+@inlined
+def _in_panels(column: int, b_panel: int) -> int:
+    return (column >> 4) * b_panel + (column & PANEL - 1)
+
+
+@inlined
+def _turn(
+    cpu: Family,
+    arithmetic: int,
+    rows: int,
+    vectors: int,
+    sums: Pointer,
+    a: Pointer,
+    a_offsets: Pointer,
+    b: Pointer,
+    b_offsets: Pointer,
+    b_row: int,
+) -> None:
+    """Four steps. Where a multiplication takes a lane, one load of A serves them all."""
+    loaded = registers(cpu)
+    for row in range(rows if cpu.by_lane else 0):
+        loaded[row] = load_operand(cpu, arithmetic, at(a, a_offsets[row]))
+    for step in range(UNROLL):
+        if cpu.in_order:
+            prefetch(b, _STEPS_AHEAD * PANEL)
+        if cpu.by_lane:
+            for v in range(vectors):
+                loaded[rows + v] = load(cpu, b, b_offsets[v])
+            for index in range(rows * vectors):
+                x = repeat_lane(cpu, arithmetic, loaded[index // vectors], step)
+                y = loaded[rows + index % vectors]
+                sums[index] = multiply_add(cpu, arithmetic, x, y, sums[index])
+        else:
+            _step(cpu, arithmetic, rows, vectors, sums, at(a, step), a_offsets, b, b_offsets)
+        b = at(b, PANEL if cpu.by_lane else b_row)
+
+
+@inlined
+def _step(
+    cpu: Family,
+    arithmetic: int,
+    rows: int,
+    vectors: int,
+    sums: Pointer,
+    a: Pointer,
+    a_offsets: Pointer,
+    b: Pointer,
+    b_offsets: Pointer,
+) -> None:
+    for row in range(rows):
+        x = splat(cpu, a[a_offsets[row]])
+        for v in range(vectors):
+            y = load(cpu, b, b_offsets[v])
+            sums[row * vectors + v] = multiply_add(cpu, arithmetic, x, y, sums[row * vectors + v])
+
+
+@inlined
+def _finish(
+    cpu: Family,
+    arithmetic: int,
+    rows: int,
+    vectors: int,
+    sums: Pointer,
+    i: int,
+    j: int,
+    mc: int,
+    finish: Finish,
+) -> None:
+    scale, addend, addend_row, residual, residual_row, clamps, low, high = finish
+    for index in range(rows * vectors if arithmetic != Arithmetic.FLOAT else 0):
+        sums[index] = words.to_float(sums[index])
+    if not is_null(scale):
+        for index in range(rows * vectors):
+            sums[index] = sums[index] * load(cpu, scale, j + index % vectors * cpu.lanes)
+    _add(cpu, rows, vectors, sums, mc, at(addend, i * addend_row + j), addend_row)
+    if not is_null(residual):
+        _add(cpu, rows, vectors, sums, mc, at(residual, i * residual_row + j), residual_row)
+    if clamps:
+        for index in range(rows * vectors):
+            sums[index] = clamp(sums[index], low, high)
+
+
+@inlined
+def _add(
+    cpu: Family, rows: int, vectors: int, sums: Pointer, mc: int, x: Pointer, x_row: int
+) -> None:
+    for row in range(rows):
+        for v in range(vectors):
+            sums[row * vectors + v] = sums[row * vectors + v] + load(cpu, x, v * cpu.lanes)
+        x = at(x, x_row if row + 1 < mc else 0)
+
+
+@inlined
+def _store(
+    cpu: Family, rows: int, vectors: int, sums: Pointer, mc: int, nc: int, c: Pointer, c_row: int
+) -> None:
+    spilled = stack(np.float32, cpu.accumulators, cpu.lanes)
+    is_whole = nc >= vectors * cpu.lanes and mc == rows
+    out, out_row = (c, c_row) if is_whole else (spilled, vectors * cpu.lanes)
+    for row in range(rows):
+        for v in range(vectors):
+            store(out, v * cpu.lanes, sums[row * vectors + v])
+        out = at(out, out_row)
+    if not is_whole:
+        _copy_out(cpu, mc, min(nc, vectors * cpu.lanes), spilled, vectors * cpu.lanes, c, c_row)
+
+
+@kernel
+def _copy_out(
+    cpu: Family, mc: int, nc: int, x: Pointer, x_row: int, c: Pointer, c_row: int
+) -> None:
+    never_inline()
+    for row in range(mc):
+        for j in range(0, nc, cpu.lanes):
+            store_upto(cpu, at(c, row * c_row), j, nc, load(cpu, x, row * x_row + j))

@@ -1,0 +1,103 @@
+"""Depthwise convolution and pooling: each channel of a pixel from the same channel of a window.
+
+Tables say which taps fall inside the input, so one kernel serves every size, stride, dilation,
+padding and number of axes, and nothing is padded.
+"""
+
+import numpy as np
+
+from benchkit.kernels.families import Family
+from benchkit.kernels.lang import (
+    Pointer,
+    at,
+    float_at,
+    inlined,
+    kernel,
+    never_inline,
+    share,
+    specialise,
+    stack,
+)
+from benchkit.kernels.nets import fields
+from benchkit.kernels.nets.fields import PIXELS, Window
+from benchkit.kernels.simd import (
+    clamp,
+    fma,
+    load,
+    registers,
+    splat,
+    store,
+    store_upto,
+    where_less,
+)
+
+# The output, the input, the groups, the taps (a place in the window and one in the weights),
+# the weights and the bias.
+Operands = tuple[Pointer, Pointer, Pointer, Pointer, Pointer, Pointer]
+_KINDS = len(Window)
+
+
+@kernel
+def window(cpu: Family, n: Pointer, operands: Operands, part: int, parts: int) -> None:
+    never_inline()
+    first, last = share(n[1], 1, part, parts)
+    specialise(cpu, _KINDS, n[0], _groups, (n, first, last, operands))
+
+
+@inlined
+def _groups(cpu: Family, kind: int, n: Pointer, first: int, last: int, operands: Operands) -> None:
+    channels = n[2]
+    pairs = channels & -(2 * cpu.lanes)
+    for index in range(first, last):
+        group = at(operands[2], index * fields.GROUP_WORDS)
+        _channels(cpu, kind, 2, n, group, 0, pairs, operands)
+        _channels(cpu, kind, 1, n, group, pairs, channels, operands)
+
+
+@inlined
+def _channels(
+    cpu: Family,
+    kind: int,
+    vectors: int,
+    n: Pointer,
+    group: Pointer,
+    start: int,
+    end: int,
+    operands: Operands,
+) -> None:
+    out, x, _, taps, weights, bias = operands
+    sums, places = registers(cpu), stack(np.int64, 2, PIXELS)
+    out_row, low, high = n[3], float_at(n, 4), float_at(n, 5)
+    for pixel in range(PIXELS):
+        places[pixel] = group[fields.PLACES + pixel]
+        places[PIXELS + pixel] = group[fields.PLACES + PIXELS + pixel] * out_row
+    for c in range(start, end, vectors * cpu.lanes):
+        for index in range(PIXELS * vectors):
+            if kind == Window.WEIGHTED:
+                sums[index] = load(cpu, bias, c + index % vectors * cpu.lanes)
+            else:
+                sums[index] = splat(cpu, -np.inf if kind == Window.MAX else 0.0)
+        tap = at(taps, 2 * group[fields.FIRST_TAP])
+        for _ in range(group[fields.FIRST_TAP], group[fields.LAST_TAP]):
+            source, factors = at(x, c + tap[0]), at(weights, c + tap[1])
+            for index in range(PIXELS * vectors):
+                v = index % vectors * cpu.lanes
+                values = load(cpu, source, places[index // vectors] + v)
+                if kind == Window.WEIGHTED:
+                    sums[index] = fma(values, load(cpu, factors, v), sums[index])
+                elif kind == Window.MAX:
+                    sums[index] = where_less(values, sums[index], sums[index], values)
+                else:
+                    sums[index] = sums[index] + values
+            tap = at(tap, 2)
+        for index in range(PIXELS * vectors):
+            result, v = at(out, places[PIXELS + index // vectors]), index % vectors * cpu.lanes
+            values = sums[index]
+            if kind == Window.MEAN:
+                values = values * (np.float32(1) / np.float32(group[fields.DIVISOR]))
+            if kind == Window.WEIGHTED:
+                values = clamp(values, low, high)
+            if vectors == 2:
+                store(result, c + v, values)
+            else:
+                store_upto(cpu, result, c, end, values)

@@ -1,0 +1,169 @@
+"""The transforms around a 3 x 3 convolution by Winograd's method (Lavin and Gray, 2016).
+
+A tile of 4 x 4 outputs takes 36 products in place of 144, and one of 2 x 2 takes 16 for 36.
+Tables give each pixel of a tile, or -1 for one outside the image.
+"""
+
+import numpy as np
+
+from benchkit.kernels.families import Family
+from benchkit.kernels.lang import (
+    Pointer,
+    at,
+    float_at,
+    inlined,
+    is_null,
+    kernel,
+    never_inline,
+    share,
+    stack,
+)
+from benchkit.kernels.nets.fields import FAR, NEAR
+from benchkit.kernels.simd import Vector, clamp, fma, load, splat, store, store_upto
+
+Six = tuple[Vector, Vector, Vector, Vector, Vector, Vector]
+
+_NEAR2, _FAR2, _NEAR3, _FAR3 = NEAR**2, FAR**2, NEAR**3, FAR**3
+_BOTH, _LESS_EITHER = _NEAR2 * _FAR2, -(_NEAR2 + _FAR2)
+
+
+@inlined
+def _forward(side: int, d: Six) -> Six:
+    if side == 4:
+        return d[2] - d[0], d[2] + d[1], d[2] - d[1], d[3] - d[1], d[0], d[0]
+    near_even, near_odd = fma(d[2], -_FAR2, d[4]), fma(d[1], -_FAR2, d[3])
+    far_even, far_odd = fma(d[2], -_NEAR2, d[4]), fma(d[1], -_NEAR2, d[3])
+    return (
+        fma(d[0], _BOTH, fma(d[2], _LESS_EITHER, d[4])),
+        fma(near_odd, NEAR, near_even),
+        fma(near_odd, -NEAR, near_even),
+        fma(far_odd, FAR, far_even),
+        fma(far_odd, -FAR, far_even),
+        fma(d[1], _BOTH, fma(d[3], _LESS_EITHER, d[5])),
+    )
+
+
+@inlined
+def _backward(side: int, m: Six) -> tuple[Vector, Vector, Vector, Vector]:
+    near_even, near_odd = m[1] + m[2], m[1] - m[2]
+    if side == 4:
+        return m[0] + near_even, near_odd + m[3], m[0], m[0]
+    far_even, far_odd = m[3] + m[4], m[3] - m[4]
+    return (
+        m[0] + near_even + far_even,
+        fma(near_odd, NEAR, far_odd * FAR),
+        fma(near_even, _NEAR2, far_even * _FAR2),
+        fma(near_odd, _NEAR3, fma(far_odd, _FAR3, m[5])),
+    )
+
+
+@inlined
+def _line(cpu: Family, x: Pointer, step: int, side: int) -> Six:
+    last = step if side == 6 else 0
+    return (
+        load(cpu, x, 0),
+        load(cpu, x, step),
+        load(cpu, x, 2 * step),
+        load(cpu, x, 3 * step),
+        load(cpu, x, 4 * last),
+        load(cpu, x, 5 * last),
+    )
+
+
+@inlined
+def _pixel(cpu: Family, x: Pointer, place: int) -> Vector:
+    return load(cpu, x, place) if place >= 0 else splat(cpu, 0.0)
+
+
+@kernel
+def to_winograd(
+    cpu: Family, n: Pointer, x: Pointer, table: Pointer, out: Pointer, part: int, parts: int
+) -> None:
+    """`n` is the side of an input tile, the tiles, the channels and the two strides of `out`."""
+    never_inline()
+    first, last = share(n[1], 1, part, parts)
+    for tile in range(first, last):
+        places, result = at(table, tile * n[0] * n[0]), at(out, tile * n[3])
+        if n[0] == 6:
+            _tile_in(cpu, 6, n[2], x, places, result, n[4])
+        else:
+            _tile_in(cpu, 4, n[2], x, places, result, n[4])
+
+
+@inlined
+def _tile_in(
+    cpu: Family, side: int, channels: int, x: Pointer, places: Pointer, out: Pointer, step: int
+) -> None:
+    half_done = stack(np.float32, 36, cpu.lanes)
+    for c in range(0, channels, cpu.lanes):
+        source = at(x, c)
+        for row in range(side):
+            mine = at(places, row * side)
+            pixels = (
+                _pixel(cpu, source, mine[0]),
+                _pixel(cpu, source, mine[1]),
+                _pixel(cpu, source, mine[2]),
+                _pixel(cpu, source, mine[3]),
+                _pixel(cpu, source, mine[4] if side == 6 else -1),
+                _pixel(cpu, source, mine[5] if side == 6 else -1),
+            )
+            line = _forward(side, pixels)
+            for column in range(side):
+                store(half_done, (column * side + row) * cpu.lanes, line[column])
+        result = at(out, c)
+        for column in range(side):
+            line = _forward(
+                side, _line(cpu, at(half_done, column * side * cpu.lanes), cpu.lanes, side)
+            )
+            for row in range(side):
+                store(result, 0, line[row])
+                result = at(result, step)
+
+
+@kernel
+def from_winograd(
+    cpu: Family,
+    n: Pointer,
+    operands: tuple[Pointer, Pointer, Pointer, Pointer, Pointer],
+    part: int,
+    parts: int,
+) -> None:
+    """`n` starts as for `to_winograd`. Then the strides of output and residual, and the limits."""
+    never_inline()
+    first, last = share(n[1], 1, part, parts)
+    for tile in range(first, last):
+        if n[0] == 6:
+            _tile_out(cpu, 6, n, tile, operands)
+        else:
+            _tile_out(cpu, 4, n, tile, operands)
+
+
+@inlined
+def _tile_out(
+    cpu: Family,
+    side: int,
+    n: Pointer,
+    tile: int,
+    operands: tuple[Pointer, Pointer, Pointer, Pointer, Pointer],
+) -> None:
+    out, x, table, bias, residual = operands
+    channels, step, out_row, residual_row = n[2], n[4], n[5], n[6]
+    low, high, size = float_at(n, 7), float_at(n, 8), side - 2
+    half_done, pixels = stack(np.float32, 24, cpu.lanes), at(table, tile * size * size)
+    for c in range(0, channels, cpu.lanes):
+        for column in range(side):
+            source = at(x, tile * n[3] + column * side * step + c)
+            line = _backward(side, _line(cpu, source, step, side))
+            for row in range(size):
+                store(half_done, (row * side + column) * cpu.lanes, line[row])
+        for row in range(size):
+            line = _backward(
+                side, _line(cpu, at(half_done, row * side * cpu.lanes), cpu.lanes, side)
+            )
+            for column in range(size):
+                pixel = pixels[row * size + column]
+                if pixel >= 0:
+                    values = line[column] + load(cpu, bias, c)
+                    if not is_null(residual):
+                        values += load(cpu, residual, pixel * residual_row + c)
+                    store_upto(cpu, at(out, pixel * out_row), c, channels, clamp(values, low, high))

@@ -1,0 +1,1 @@
+"""The layers of nets as kernel calls, whatever file they came from."""

@@ -1,0 +1,78 @@
+"""Convolution over any number of axes. Tensors keep their channels last in memory."""
+
+import math
+
+import numpy as np
+
+from benchkit.models import calls
+from benchkit.models.layers import windows, winograd
+from benchkit.models.layers.geometry import Geometry, grid
+from benchkit.models.layers.pending import Finish, Pending
+from benchkit.models.layers.product import Rows, by_group, multiply, pack
+from benchkit.models.program import ProgramBuilder
+from benchkit.models.tensor import Array, Shape, Tensor
+
+
+def convolve(
+    program: ProgramBuilder, x: Tensor, weights: Array, geometry: Geometry, groups: int
+) -> Pending:
+    """`x` is [batch, inputs, ...], and `weights` [outputs, inputs of a group, ...]."""
+    shape = output_shape(program, x.shape, weights.shape, geometry, groups)
+    turned, by_tap = x.moved(1, -1), np.moveaxis(weights, (0, 1), (-1, -2))
+    if is_depthwise(weights.shape, groups):
+        by_tap = by_tap.reshape(-1, groups)
+        return windows.depthwise(program, calls.unit_step(program, turned), by_tap, geometry)
+    size = winograd.choose_tile(program, turned, shape[1], geometry) if groups == 1 else 0
+
+    def write(out: Tensor, finish: Finish) -> None:
+        if size:
+            # Its tables keep negative places for the padding.
+            source = turned if min(turned.strides) > 0 else calls.dense(program, turned)
+            source = calls.unit_step(program, source)
+            winograd.convolve(program, source, by_tap, geometry, size, out, finish)
+            return
+        grouped = finish.folded(by_tap).reshape(-1, groups, shape[1] // groups).swapaxes(0, 1)
+        multiply(
+            program,
+            patches(padded(program, turned, geometry), geometry, groups),
+            pack(program, grouped),
+            by_group(program, out, groups),
+            bias=finish.bias(shape[1]),
+            residual=finish.residual and by_group(program, finish.residual, groups),
+            limits=finish.limits,
+        )
+
+    return Pending(program, shape, 1, write)
+
+
+def is_depthwise(weights: Shape, groups: int) -> bool:
+    return weights[:2] == (groups, 1) and groups > 1
+
+
+def output_shape(
+    program: ProgramBuilder, x: Shape, weights: Shape, geometry: Geometry, groups: int
+) -> Shape:
+    if groups < 1 or x[1] != weights[1] * groups or weights[0] % groups or not math.prod(weights):
+        raise ValueError(f"weights of {list(weights)} do not suit an input of {list(x)}")
+    shape = (x[0], weights[0], *geometry.output)
+    program.flops += 2 * math.prod(shape) * math.prod(weights[1:])
+    return shape
+
+
+def padded(program: ProgramBuilder, x: Tensor, geometry: Geometry) -> Tensor:
+    """Of [batch, ..., channels]."""
+    if not any(geometry.before + geometry.after):
+        return calls.unit_step(program, x)
+    pads = zip(geometry.before, geometry.after, strict=True)
+    return calls.pad(program, x, [(0, 0), *pads, (0, 0)])
+
+
+def patches(x: Tensor, geometry: Geometry, groups: int) -> Rows:
+    """Each window of a padded [batch, ..., channels] as a row."""
+    steps, channels = list(enumerate(x.strides[1:-1])), x.shape[-1] // groups
+    starts = ((geometry.starts(axis) + geometry.before[axis]) * step for axis, step in steps)
+    runs: list[tuple[int, int]] = []
+    for tap in grid(*(geometry.taps(axis) * step for axis, step in steps)).tolist():
+        start, length = runs.pop() if runs and sum(runs[-1]) == tap else (tap, 0)
+        runs.append((start, length + channels))
+    return Rows(x, grid(np.arange(x.shape[0]) * x.strides[0], *starts), runs, channels)

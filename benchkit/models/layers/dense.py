@@ -1,0 +1,94 @@
+"""Matrix products within a net."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from benchkit.kernels.nets.fields import PANEL
+from benchkit.models import calls
+from benchkit.models.calls import Value
+from benchkit.models.layers.geometry import grid
+from benchkit.models.layers.pending import Finish, Pending
+from benchkit.models.layers.product import Rows, Weights, by_group, multiply, pack
+from benchkit.models.program import ProgramBuilder
+from benchkit.models.tensor import Array, Tensor
+
+_NARROW = 4  # columns. With fewer, a panel is mostly empty, and the matmul pool has better kernels.
+
+
+def matmul(program: ProgramBuilder, left: Value, right: Value) -> Tensor | Pending:
+    """NumPy's, for operands of two or more axes."""
+    (m, k), n = left.shape[-2:], right.shape[-1]
+    if right.shape[-2] != k:
+        raise ValueError(f"cannot multiply {list(left.shape)} by {list(right.shape)}")
+    is_weight = isinstance(right, np.ndarray) and right.ndim == 2
+    if n < _NARROW and not is_weight:
+        return calls.matmul(program, left, right)
+    a = calls.unit_step(program, calls.floats(program, left))
+    shape = (*np.broadcast_shapes(a.shape[:-2], right.shape[:-2]), m, n)
+    program.flops += 2 * math.prod(shape) * k
+
+    def write(out: Tensor, finish: Finish) -> None:
+        if isinstance(right, np.ndarray) and is_weight:
+            _by_weight(program, a, right, out, finish)
+        else:
+            _by_batch(program, a, _in_panels(program, right), out, finish)
+
+    return Pending(program, shape, len(shape) - 1, write, takes_computed_scale=not is_weight)
+
+
+def places_of(x: Tensor) -> Array:
+    """Where each row of [..., K] starts."""
+    return grid(*(np.arange(n) * step for n, step in zip(x.shape[:-1], x.strides, strict=False)))
+
+
+def _by_weight(program: ProgramBuilder, a: Tensor, b: Array, out: Tensor, finish: Finish) -> None:
+    multiply(
+        program,
+        Rows(a, places_of(a), [(0, a.shape[-1])]),
+        pack(program, finish.folded(b)[None]),
+        by_group(program, out),
+        bias=finish.shift,
+        residual=finish.residual and by_group(program, finish.residual),
+        limits=finish.limits,
+    )
+
+
+def _in_panels(program: ProgramBuilder, b: Value) -> Tensor:
+    if isinstance(b, np.ndarray):
+        return calls.floats(program, calls.in_panels(b, PANEL))
+    (*batch, k, n), whole = b.shape, b.shape[-1] // PANEL
+    panels = program.empty((*batch, -(-n // PANEL), k, PANEL))
+    for first, count, width in ((0, whole, PANEL), (whole, 1, n % PANEL)):
+        columns = b.sliced(-1, slice(first * PANEL, first * PANEL + count * width))
+        part = panels.sliced(-3, slice(first, first + count)).sliced(-1, slice(width))
+        if part.size:
+            split = calls.reshape(program, columns, (*batch, k, count, width))
+            calls.copy(program, split.moved(-2, -3), part)
+    return panels
+
+
+def _by_batch(program: ProgramBuilder, a: Tensor, b: Tensor, out: Tensor, finish: Finish) -> None:
+    whole = [(out, 2), (a, 2), (b, 3), (finish.residual or out, 2)]
+    stacks = [
+        replace(x, shape=x.shape[:-own], strides=x.strides[:-own]).broadcast(out.shape[:-2])
+        for x, own in whole
+    ]
+    for _, views in calls.loops(1, *stacks):
+        c, x, y, residual = (
+            replace(
+                view, shape=view.shape + x.shape[-own:], strides=view.strides + x.strides[-own:]
+            )
+            for view, (x, own) in zip(views, whole, strict=True)
+        )
+        multiply(
+            program,
+            Rows.of(x),
+            Weights(y, y.strides[0]),
+            c,
+            bias=finish.shift,
+            scale=finish.scale,
+            residual=finish.residual and residual,
+            limits=finish.limits,
+        )

@@ -1,0 +1,124 @@
+"""Convolutions and dense layers in 8-bit integers."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from benchkit.kernels.codes import Function, Kernel
+from benchkit.models import calls
+from benchkit.models.calls import Value
+from benchkit.models.layers import convolution
+from benchkit.models.layers.geometry import Geometry
+from benchkit.models.layers.pending import Finish, Lazy, Pending, settled
+from benchkit.models.layers.product import by_group, multiply, pack_bytes
+from benchkit.models.layers.quantised import Dequantised, Quantised, same
+from benchkit.models.tensor import F32, I8, Array, Shape, Tensor
+
+_BYTES = (np.dtype("u1"), I8)
+
+
+def operands(
+    left: Value | Lazy, right: Value | Lazy, output_axis: int
+) -> tuple[Quantised, Array, Array, Value] | None:
+    """If a product can be done in bytes: its input, weights, their zero points, and its scale."""
+    if not (isinstance(left, Dequantised) and isinstance(right, Dequantised)):
+        return None
+    weights, zeros, program = right.levels, right.zero, left.program
+    if not (isinstance(weights, np.ndarray) and isinstance(zeros, np.ndarray) and weights.size):
+        return None
+    by_output = (weights.shape[output_axis], *[1] * (weights.ndim - 1 - output_axis))
+    is_plain = left.step.shape == left.zero.shape == () and 0 not in left.shape
+    if not (is_plain and {right.step.shape, zeros.shape} <= {(), by_output}):
+        return None
+    if left.kind not in _BYTES or right.kind not in _BYTES:
+        return None
+    x = left.levels
+    if not (isinstance(x, Quantised) and x.step.size == 1 and same(x.zero, left.zero)):
+        centred = calls.elementwise(program, Function.SUB, settled(x), left.zero)
+        x = Quantised(program, centred, np.ones((), F32), left.zero, left.kind)
+    if isinstance(left.step, np.ndarray) and isinstance(right.step, np.ndarray):
+        return x, weights, zeros, np.ravel(left.step * right.step)
+    step = calls.elementwise(program, Function.MUL, left.step, right.step)
+    return x, weights, zeros, calls.reshape(program, step, (step.size,))
+
+
+def convolve(
+    x: Quantised, weights: Array, zeros: Array, geometry: Geometry, groups: int
+) -> Pending:
+    """The sums of (x - its zero) * (weights - `zeros`), laid out as for a float convolution."""
+    shape = convolution.output_shape(x.program, x.shape, weights.shape, geometry, groups)
+    by_tap = np.moveaxis(weights, (0, 1), (-1, -2)).reshape(-1, *weights.shape[1::-1])
+    return _layer(x, x.source.moved(1, -1), by_tap, zeros, geometry, groups, shape, 1)
+
+
+def matmul(x: Quantised, weights: Array, zeros: Array) -> Pending:
+    (k, n), program = weights.shape, x.program
+    if x.shape[-1] != k:
+        raise ValueError(f"cannot multiply {list(x.shape)} by {list(weights.shape)}")
+    rows = calls.reshape(program, x.source, (1, x.source.size // k, k))
+    program.flops += 2 * rows.size * n
+    geometry = Geometry(rows.shape[1:2], (1,), (1,), (1,), (0,), (0,))
+    return _layer(x, rows, weights[None], zeros, geometry, 1, (*x.shape[:-1], n), x.ndim - 1)
+
+
+def _layer(
+    x: Quantised,
+    source: Tensor,
+    weights: Array,
+    zeros: Array,
+    geometry: Geometry,
+    groups: int,
+    shape: Shape,
+    axis: int,
+) -> Pending:
+    """`source` has its channels last, and `weights` is [taps, inputs of a group, outputs]."""
+    program, outputs = x.program, shape[axis]
+    middle = 128 if weights.dtype == np.uint8 else 0
+    signed = (weights ^ np.array(middle, weights.dtype)).view(I8)
+    zeros = np.broadcast_to(zeros.ravel().astype(np.int64) - middle, outputs)
+    # A word holds up to four inputs. The spare ones are zero, whatever their weights.
+    signed = np.pad(signed, ((0, 0), (0, -signed.shape[1] % 4), (0, 0)))
+    grouped = signed.reshape(-1, groups, outputs // groups).swapaxes(0, 1)
+
+    def write(out: Tensor, finish: Finish) -> None:
+        packed = pack_bytes(program, grouped, zeros)
+        zero = _from_middle(x)
+        key = axis, groups, geometry.before, geometry.after, packed.is_symmetric
+        if key not in x.prepared:
+            x.prepared[key] = _words(x, source, zero, geometry, groups, packed.is_symmetric)
+        multiply(
+            program,
+            convolution.patches(x.prepared[key], geometry, groups),
+            packed,
+            by_group(program, out, groups),
+            bias=finish.bias(outputs),
+            scale=np.ones(outputs, F32) if finish.scale is None else finish.scale,
+            residual=finish.residual and by_group(program, finish.residual, groups),
+            limits=finish.limits,
+            zero=zero,
+        )
+
+    return Pending(program, shape, axis, write, takes_computed_scale=True)
+
+
+def _from_middle(x: Quantised) -> Value:
+    middle = x.limits[0] + 128
+    if isinstance(x.zero, Tensor):
+        return calls.elementwise(x.program, Function.SUB, x.zero, middle)
+    return np.asarray(x.zero.astype(F32) - middle)
+
+
+def _words(
+    x: Quantised, source: Tensor, zero: Value, geometry: Geometry, groups: int, symmetric: bool
+) -> Tensor:
+    """Its strides count elements, whatever size a family gives them."""
+    program, inputs = x.program, source.shape[-1] // groups
+    split = calls.reshape(program, source, (*source.shape[:-1], groups, inputs))
+    pads = [(0, 0), *zip(geometry.before, geometry.after, strict=True), (0, 0), (0, -inputs % 4)]
+    whole = calls.pad(program, split, pads) if np.any(pads) else calls.dense(program, split)
+    whole = calls.reshape(program, whole, (*whole.shape[:-2], groups * whole.shape[-1]))
+    room = program.empty((-(-whole.size // 16) * 16,))
+    operands = [room, whole, calls.floats(program, x.step), calls.floats(program, zero)]
+    parts = 2 * whole.size // calls.LEAST_A_THREAD
+    program.call(Kernel.QUANTISE, operands, whole.size, symmetric, parts=parts)
+    return replace(whole, buffer=room.buffer, offset=room.offset)

@@ -1,0 +1,133 @@
+"""Calls to the layer kernels: rows of activations times packed weights."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from benchkit.kernels.codes import Kernel
+from benchkit.kernels.families import families_of
+from benchkit.kernels.nets.fields import PANEL
+from benchkit.models import calls
+from benchkit.models.calls import Value
+from benchkit.models.layers.pending import NO_LIMITS
+from benchkit.models.program import ProgramBuilder, float_words
+from benchkit.models.tensor import F32, I8, I32, Array, Tensor
+
+_WIDEST_TILE = 64  # columns, which every family's tile divides
+_LEAST_A_THREAD = 150_000  # multiply-adds
+_ROWS_A_WEIGHT = 8  # reading a weight takes as long as multiplying this many rows by it
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The left operand. A row is the same runs of `tensor`, counted from the row's own place."""
+
+    tensor: Tensor
+    places: Array
+    runs: Sequence[tuple[int, int]]  # each a start and a length
+    batch: int = 0  # from one product's rows to the next one's
+
+    @classmethod
+    def of(cls, x: Tensor) -> "Rows":
+        """Of [count, M, K], whose last stride is 1."""
+        return cls(x, np.arange(x.shape[1]) * x.strides[1], [(0, x.shape[2])], x.strides[0])
+
+
+@dataclass(frozen=True)
+class Weights:
+    tensor: Tensor  # in panels
+    batch: int
+    # Only for bytes, each [count, N].
+    zeros: Array | None = None
+    totals: Array | None = None
+
+    @property
+    def is_symmetric(self) -> bool:
+        return self.zeros is not None and not self.zeros.any()
+
+
+def table(program: ProgramBuilder, places: Array) -> Tensor:
+    if places.size and np.abs(places).max() >= 2**31:
+        raise ValueError("its input has more than 2^31 elements")
+    return program.shared(places.astype(I32))
+
+
+def pack(program: ProgramBuilder, weights: Array) -> Weights:
+    """Of [count, K, N]."""
+    packed = program.constant(calls.in_panels(weights.astype(F32, copy=False), PANEL))
+    return Weights(packed, packed.strides[0])
+
+
+def pack_bytes(program: ProgramBuilder, weights: Array, zeros: Array) -> Weights:
+    """Of signed [count, K, N], where K is a multiple of 4."""
+    panels = calls.in_panels(weights.astype(I8, copy=False), PANEL)
+    quads = panels.reshape(*panels.shape[:2], -1, 4, PANEL).swapaxes(-1, -2)
+    packed = program.constant(quads)
+    return Weights(packed, packed.strides[0], zeros, weights.sum(1, dtype=np.int64))
+
+
+def multiply(
+    program: ProgramBuilder,
+    rows: Rows,
+    weights: Weights,
+    out: Tensor,
+    *,
+    bias: Array | None = None,
+    scale: Value | None = None,
+    residual: Tensor | None = None,
+    limits: tuple[float, float] = NO_LIMITS,
+    zero: Value | None = None,
+) -> None:
+    """`out` and `residual` are [count, M, N]. `bias` and `scale` have N values, or count x N.
+
+    `zero` is the zero point of quantised rows, counted from the middle of their range.
+    """
+    (count, m, n), k = out.shape, sum(length for _, length in rows.runs)
+    if out.size == 0:
+        return
+    bias = np.zeros(n, F32) if bias is None else bias
+    operands = [out, rows.tensor, table(program, rows.places), weights.tensor]
+    operands += [calls.floats(program, bias)]
+    extra: list[Value | None] = [scale, residual]
+    if zero is not None:
+        extra += [weights.zeros, weights.totals, zero]
+    rest = [None if each is None else calls.floats(program, each) for each in extra]
+    rest[0] = rest[0] and calls.dense(program, rest[0])
+    blocks, width = _blocks(program, rows.runs, k)
+    strides = rows.batch, weights.batch, *out.strides[:2]
+    strides += *(residual.strides[:2] if residual else (0, 0)), n if bias.size > n else 0
+    program.call(
+        Kernel.LAYER if zero is None else Kernel.INTEGER_LAYER,
+        [*operands, *rest],
+        *(count, m, k, n, *strides, PANEL, width, *float_words(*limits), weights.is_symmetric),
+        *blocks,
+        parts=count * max(m, _ROWS_A_WEIGHT) * k * n // _LEAST_A_THREAD,
+    )
+
+
+def _blocks(
+    program: ProgramBuilder, runs: Sequence[tuple[int, int]], k: int
+) -> tuple[list[int], int]:
+    """K cut into even blocks, as the kernel reads them, and the columns of a block."""
+    families = families_of(program.arch).values()
+    # Two blocks share the cache: the one in use, and the one being fetched.
+    deepest, size = max(f.depth for f in families), max(f.block for f in families) // 3
+    depth = -(-k // (4 * max(1, -(-k // deepest)))) * 4
+    blocks: list[list[int]] = [[0, 0]]
+    for start, length in runs:
+        while length:
+            if blocks[-1][1] == depth:
+                blocks.append([0, 0])
+            block = blocks[-1]
+            taken = min(length, depth - block[1])
+            block[:] = block[0] + 1, block[1] + taken, *block[2:], start, taken
+            start, length = start + taken, length - taken
+    width = min(1024, size // max(depth, 1)) // _WIDEST_TILE * _WIDEST_TILE
+    return [word for block in blocks for word in block], max(width, _WIDEST_TILE)
+
+
+def by_group(program: ProgramBuilder, x: Tensor, groups: int = 1) -> Tensor:
+    """[..., channels] as [groups, rows, channels of a group]. A layer's output is never copied."""
+    shape = x.size // max(x.shape[-1], 1), groups, x.shape[-1] // groups
+    return calls.reshape(program, x, shape).transposed((1, 0, 2))

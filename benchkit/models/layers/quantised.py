@@ -1,0 +1,90 @@
+"""Quantised values. They stay as the floats that they come from, until a layer takes them."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from benchkit.kernels.codes import Function
+from benchkit.models import calls
+from benchkit.models.calls import Value
+from benchkit.models.layers.pending import Lazy, settled
+from benchkit.models.program import ProgramBuilder
+from benchkit.models.tensor import F32, Shape, Tensor
+
+
+@dataclass(eq=False)
+class Quantised(Lazy):
+    """round(source / step) + zero, clipped to the range of `kind`."""
+
+    program: ProgramBuilder
+    source: Tensor
+    step: Value
+    zero: Value
+    kind: np.dtype[Any]
+    prepared: dict[object, Tensor] = field(default_factory=dict)  # for the layers that share it
+
+    def __post_init__(self) -> None:
+        self.shape: Shape = self.source.shape
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        return int(np.iinfo(self.kind).min), int(np.iinfo(self.kind).max)
+
+    def compute(self) -> Tensor:
+        levels = calls.elementwise(self.program, Function.DIV, self.source, self.step)
+        calls.elementwise(self.program, Function.ROUND, levels, out=levels)
+        calls.elementwise(self.program, Function.ADD, levels, self.zero, out=levels)
+        return calls.elementwise(
+            self.program, Function.CLIP, levels, constants=self.limits, out=levels
+        )
+
+
+@dataclass(eq=False)
+class Dequantised(Lazy):
+    """(levels - zero) * step."""
+
+    program: ProgramBuilder
+    levels: Value | Lazy
+    step: Value
+    zero: Value
+    kind: np.dtype[Any]
+
+    def __post_init__(self) -> None:
+        self.shape: Shape = self.levels.shape
+
+    def turned(self) -> "Dequantised | None":
+        """Transposed, if it is a constant matrix."""
+        parts = self.levels, self.step, self.zero
+        if not all(isinstance(each, np.ndarray) for each in parts):
+            return None
+        levels, step, zero = map(np.asarray, parts)
+        step, zero = (
+            x.ravel() if x.ndim == 2 else x[:, None] if x.ndim else x for x in (step, zero)
+        )
+        return Dequantised(self.program, levels.T, step, zero, self.kind)
+
+    def compute(self) -> Value:
+        levels, step, zero = self.levels, self.step, self.zero
+        if isinstance(zero, np.ndarray) and isinstance(step, np.ndarray):
+            if isinstance(levels, np.ndarray):
+                return np.asarray((levels.astype(F32) - zero.astype(F32)) * step, F32)
+            is_round_trip = isinstance(levels, Quantised) and same(levels.step, step)
+            if (
+                isinstance(levels, Quantised)
+                and is_round_trip
+                and zero.size == 1
+                and same(levels.zero, zero)
+            ):
+                low, high = (limit - int(zero.item()) for limit in levels.limits)
+                return calls.elementwise(
+                    self.program, Function.SNAP, levels.source, step, constants=(low, high)
+                )
+        centred = calls.elementwise(self.program, Function.SUB, settled(levels), zero)
+        return calls.elementwise(self.program, Function.MUL, centred, step)
+
+
+def same(x: Value, y: Value) -> bool:
+    if isinstance(x, np.ndarray) and isinstance(y, np.ndarray):
+        return np.array_equal(x, y)
+    return x is y or (isinstance(x, Tensor) and isinstance(y, Tensor) and x == y)

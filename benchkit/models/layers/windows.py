@@ -1,0 +1,88 @@
+"""Depthwise convolution and pooling, as tables for the window kernel."""
+
+import itertools
+import math
+
+import numpy as np
+
+from benchkit.kernels.codes import Kernel
+from benchkit.kernels.nets.fields import PIXELS, Window
+from benchkit.models import calls
+from benchkit.models.layers.geometry import Geometry, grid
+from benchkit.models.layers.pending import Finish, Pending
+from benchkit.models.layers.product import by_group, table
+from benchkit.models.program import ProgramBuilder, float_words
+from benchkit.models.tensor import Array, Tensor, dense_strides
+
+
+def depthwise(program: ProgramBuilder, x: Tensor, weights: Array, geometry: Geometry) -> Pending:
+    """`x` has its channels last, and `weights` is [taps, channels]."""
+
+    def write(out: Tensor, finish: Finish) -> None:
+        factors = [finish.folded(weights), finish.bias(x.shape[-1])]
+        _slide(program, Window.WEIGHTED, x, out, geometry, factors, finish.limits)
+
+    shape = (x.shape[0], x.shape[-1], *geometry.output)
+    return Pending(program, shape, 1, write, takes_residual=False)
+
+
+def pool(
+    program: ProgramBuilder, kind: Window, x: Tensor, geometry: Geometry, *, counts_padding: bool
+) -> Tensor:
+    """`x` and the result have their channels second, though last in memory."""
+    x = calls.unit_step(program, x.moved(1, -1))
+    out = program.empty((x.shape[0], *geometry.output, x.shape[-1]))
+    _slide(program, kind, x, out, geometry, counts_padding=counts_padding)
+    return out.moved(-1, 1)
+
+
+def _slide(
+    program: ProgramBuilder,
+    kind: Window,
+    x: Tensor,
+    out: Tensor,
+    geometry: Geometry,
+    factors: list[Array] | None = None,
+    limits: tuple[float, float] = (0, 0),
+    counts_padding: bool = False,
+) -> None:
+    groups, taps = _tables(x, geometry, counts_padding)
+    operands = [out, x, table(program, groups), table(program, taps)]
+    operands += [calls.floats(program, each) for each in factors or ()]
+    settings = kind, len(groups), x.shape[-1], by_group(program, out).strides[1]
+    parts = out.size * math.prod(geometry.kernel) // (4 * calls.LEAST_A_THREAD)
+    program.call(Kernel.WINDOW, operands, *settings, *float_words(*limits), parts=parts)
+
+
+def _tables(x: Tensor, geometry: Geometry, counts_padding: bool) -> tuple[Array, Array]:
+    """Pixels are sorted into regions that keep the same taps: the inside, edges and corners."""
+    batch, axes = np.arange(x.shape[0]), range(len(geometry.image))
+    pixel_steps = dense_strides((len(batch), *geometry.output))
+    tap_steps = dense_strides((*geometry.kernel, x.shape[-1]))
+    groups, taps, count = [], [], 0
+    for region in itertools.product(*(_zones(geometry, axis) for axis in axes)):
+        windows, kept, padded = zip(*region, strict=True)
+        places = [geometry.taps(axis)[kept[axis]] * x.strides[axis + 1] for axis in axes]
+        weights = grid(*(kept[axis] * tap_steps[axis] for axis in axes))
+        taps.append(np.stack([grid(*places), weights], 1))
+        starts = [geometry.starts(axis)[windows[axis]] * x.strides[axis + 1] for axis in axes]
+        pixels = (each * step for each, step in zip((batch, *windows), pixel_steps, strict=True))
+        both = np.stack([grid(batch * x.strides[0], *starts), grid(*pixels)])
+        # A group that is short of pixels does its last one again.
+        both = np.pad(both, ((0, 0), (0, -both.shape[1] % PIXELS)), "edge").reshape(2, -1, PIXELS)
+        head = count, count + len(weights), math.prod(padded) if counts_padding else len(weights)
+        groups.append(np.hstack([np.tile(head, (both.shape[1], 1)), *both]))
+        count += len(weights)
+    every = np.vstack(groups)
+    return every[np.argsort(every[:, -PIXELS], kind="stable")], np.vstack(taps)
+
+
+def _zones(geometry: Geometry, axis: int) -> list[tuple[Array, Array, int]]:
+    """Windows that have the same taps inside the image; those taps; how many are in or padding."""
+    starts, taps, n = geometry.starts(axis), geometry.taps(axis), geometry.image[axis]
+    edges = np.searchsorted(taps, np.array([0, n, n + geometry.after[axis]]) - starts[:, None])
+    kinds, which = np.unique(edges, axis=0, return_inverse=True)
+    return [
+        (np.flatnonzero(which.ravel() == index), np.arange(first, last), int(padded))
+        for index, (first, last, padded) in enumerate(kinds)
+    ]

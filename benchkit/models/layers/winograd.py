@@ -1,0 +1,114 @@
+"""3 x 3 convolution by Winograd's method, where that is faster and the memory can be spared."""
+
+import math
+
+import numpy as np
+
+from benchkit.kernels.codes import Kernel
+from benchkit.kernels.nets.fields import FAR, NEAR, PANEL
+from benchkit.models import calls
+from benchkit.models.layers.geometry import Geometry
+from benchkit.models.layers.pending import Finish
+from benchkit.models.layers.product import Rows, by_group, multiply, pack, table
+from benchkit.models.program import ProgramBuilder, float_words
+from benchkit.models.tensor import F32, Array, Tensor
+
+_POINTS = {2: (0, 1, -1), 4: (0, NEAR, -NEAR, FAR, -FAR)}  # by the side of an output tile
+_TRANSFORM_COST = 12  # multiply-adds that transforming one value costs
+_WEIGHT_COST = 6  # and that reading one weight does
+_WORTH = {2: 0.85, 4: 0.8}  # of the best cost so far, as each step makes the weights larger
+_BAND_BYTES = 2**20  # of transformed input and output at a time
+_LEAST_TILES = 48  # in a band, since each band reads all the weights
+
+
+def choose_tile(program: ProgramBuilder, x: Tensor, outputs: int, geometry: Geometry) -> int:
+    """The side of an output tile, or 0 for plain convolution. It spends spare memory."""
+    if (geometry.kernel, geometry.strides, geometry.dilations) != ((3, 3), (1, 1), (1, 1)):
+        return 0
+    batch, inputs = x.shape[0], x.shape[-1]
+    best, least, price = 0, 9.0 * (batch * math.prod(geometry.output) + _WEIGHT_COST), 0
+    for size, worth in _WORTH.items():
+        tiles, points = batch * math.prod(-(-n // size) for n in geometry.output), (size + 2) ** 2
+        cost = points * (tiles * (1 + _TRANSFORM_COST * (1 / inputs + 1 / outputs)) + _WEIGHT_COST)
+        growth = 4 * (points - 9) * inputs * outputs
+        if cost < worth * least and growth <= program.spare_bytes:
+            best, least, price = size, cost, growth
+    program.spare_bytes -= price
+    return best
+
+
+def convolve(
+    program: ProgramBuilder,
+    x: Tensor,
+    weights: Array,
+    geometry: Geometry,
+    size: int,
+    out: Tensor,
+    finish: Finish,
+) -> None:
+    """`x` has its channels last, and `weights` is [3, 3, inputs, outputs]."""
+    side, (inputs, outputs) = size + 2, weights.shape[2:]
+    packed = pack(program, _transformed(finish.folded(weights), size))
+    reads = _tiles(geometry, x.shape[0], size, side, geometry.before, geometry.image, x.strides)
+    height, width = geometry.output
+    pixel_steps = height * width, width, 1
+    writes = _tiles(geometry, x.shape[0], size, size, (0, 0), geometry.output, pixel_steps)
+    bias = calls.floats(program, finish.bias(outputs))
+    residual = finish.residual and by_group(program, finish.residual)
+    ending = by_group(program, out).strides[1], residual.strides[1] if residual else 0
+    most = max(_LEAST_TILES, _BAND_BYTES // (4 * side * side * (inputs + outputs)))
+    for band in np.array_split(np.arange(len(reads)), max(1, round(len(reads) / most))):
+        before, after = (_spectrum(program, side, len(band), n) for n in (inputs, outputs))
+        program.call(
+            Kernel.TO_WINOGRAD,
+            [before, x, table(program, reads[band])],
+            *(side, len(band), inputs, before.strides[1], before.strides[0]),
+            parts=before.size // calls.LEAST_A_THREAD,
+        )
+        multiply(program, Rows.of(before), packed, after)
+        program.call(
+            Kernel.FROM_WINOGRAD,
+            [out, after, table(program, writes[band]), bias, residual],
+            *(side, len(band), outputs, after.strides[1], after.strides[0]),
+            *(*ending, *float_words(*finish.limits)),
+            parts=after.size // calls.LEAST_A_THREAD,
+        )
+
+
+def _spectrum(program: ProgramBuilder, side: int, tiles: int, channels: int) -> Tensor:
+    """[points, tiles, channels], with room for whole vectors, and points on other cache sets."""
+    room = -(-channels // PANEL) * PANEL
+    whole = program.empty((side * side, (tiles * room // PANEL | 1) * PANEL))
+    rows = calls.reshape(program, whole.sliced(1, slice(tiles * room)), (side * side, tiles, room))
+    return rows.sliced(2, slice(channels))
+
+
+def _transformed(weights: Array, size: int) -> Array:
+    """[points, inputs, outputs], by column and then row of the tile, as the kernels order them."""
+    points = _POINTS[size]
+    lagrange = [
+        [p**n / math.prod(p - q for q in points if q != p) for n in range(3)] for p in points
+    ]
+    matrix = np.array([*lagrange, [0, 0, 1]])
+    both = np.einsum("ry,cx->cryx", matrix, matrix).reshape(-1, 9)
+    return np.asarray(both @ weights.reshape(9, -1), F32).reshape(-1, *weights.shape[2:])
+
+
+def _tiles(
+    geometry: Geometry,
+    batch: int,
+    step: int,
+    side: int,
+    before: tuple[int, ...],
+    lengths: tuple[int, ...],
+    strides: tuple[int, ...],
+) -> Array:
+    """[tiles, side * side]: where each pixel is, or -1."""
+    y, x = (
+        np.arange(0, n, step)[:, None] + np.arange(side) - pad
+        for n, pad in zip(geometry.output, before, strict=True)
+    )
+    y, x = y[:, None, :, None], x[None, :, None, :]
+    inside = (y >= 0) & (y < lengths[0]) & (x >= 0) & (x < lengths[1])
+    images = np.arange(batch).reshape(-1, 1, 1, 1, 1) * strides[0]
+    return np.where(inside, images + y * strides[1] + x * strides[2], -1).reshape(-1, side * side)

@@ -1,0 +1,37 @@
+"""The type that ONNX gives each value. Boards hold them all as floats, but some operators ask."""
+
+from typing import Any
+
+import numpy as np
+from onnx.helper import tensor_dtype_to_np_dtype
+
+from benchkit.models.nets.graph import Node
+from benchkit.models.tensor import F32, I32, I64
+
+_U8, _BOOL = np.dtype("u1"), np.dtype(bool)
+_FIXED = {
+    **dict.fromkeys(["Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "IsNaN"], _BOOL),
+    **dict.fromkeys(("ArgMax", "ArgMin"), I64),
+    **dict.fromkeys(("MatMulInteger", "ConvInteger"), I32),
+    "DequantizeLinear": F32,
+}
+# The input whose type the output has, where that is not the first, and the type without it.
+_LIKE = {
+    "Where": (1, F32),
+    "CastLike": (1, F32),
+    "QuantizeLinear": (2, _U8),
+    "QLinearConv": (7, _U8),
+    "QLinearMatMul": (7, _U8),
+    "QLinearConcat": (1, _U8),
+    "QGemm": (8, F32),
+}
+
+
+def output_kind(node: Node, index: int) -> np.dtype[Any]:
+    op = node.op.rpartition(".")[2]
+    if named := node.attributes.get("to") or node.attributes.get("output_dtype"):
+        return tensor_dtype_to_np_dtype(named)
+    if op == "DynamicQuantizeLinear":
+        return F32 if index == 1 else _U8
+    place, otherwise = _LIKE.get(op, (0, F32))
+    return _FIXED.get(op, node.kinds[place] if any(node.inputs[place:][:1]) else otherwise)

@@ -1,0 +1,68 @@
+"""Comparisons, truth values and casts. On a board, true is 1.0 and false is 0.0."""
+
+import numpy as np
+import onnx
+
+from benchkit.kernels.codes import Function
+from benchkit.models.calls import Value, elementwise
+from benchkit.models.layers.pending import settled
+from benchkit.models.nets.graph import Node
+from benchkit.models.nets.operators.registry import Operand, operator
+from benchkit.models.program import ProgramBuilder
+from benchkit.models.tensor import F32
+
+_BINARY = {"Equal": Function.EQUAL, "Less": Function.LESS, "And": Function.MUL, "Or": Function.MAX}
+
+
+@operator(*_BINARY, "Greater")
+def _compare(program: ProgramBuilder, node: Node, x: Value, y: Value) -> Value:
+    if node.op == "Greater":
+        return elementwise(program, Function.LESS, y, x)
+    return elementwise(program, _BINARY[node.op], x, y)
+
+
+@operator("LessOrEqual", "GreaterOrEqual")
+def _or_equal(program: ProgramBuilder, node: Node, x: Value, y: Value) -> Value:
+    strict = elementwise(program, Function.LESS, *((x, y) if node.op == "LessOrEqual" else (y, x)))
+    return elementwise(program, Function.MAX, strict, elementwise(program, Function.EQUAL, x, y))
+
+
+@operator("Not")
+def _not(program: ProgramBuilder, _: Node, x: Value) -> Value:
+    return elementwise(program, Function.EQUAL, x, 0)
+
+
+@operator("Xor")
+def _xor(program: ProgramBuilder, _: Node, x: Value, y: Value) -> Value:
+    return elementwise(program, Function.ABS, elementwise(program, Function.SUB, x, y))
+
+
+@operator("IsNaN")
+def _is_nan(program: ProgramBuilder, _: Node, x: Value) -> Value:
+    return elementwise(program, Function.EQUAL, elementwise(program, Function.EQUAL, x, x), 0)
+
+
+def where(program: ProgramBuilder, condition: Value, x: Value | float, y: Value | float) -> Value:
+    kept = elementwise(program, Function.KEEP, x, condition)
+    others = elementwise(program, Function.KEEP, y, condition, constants=(1, 0))
+    return elementwise(program, Function.ADD, kept, others)
+
+
+@operator("Where")
+def _where(program: ProgramBuilder, _: Node, condition: Value, x: Value, y: Value) -> Value:
+    return where(program, condition, x, y)
+
+
+@operator("Cast", "CastLike", lazy=True)
+def _cast(program: ProgramBuilder, node: Node, x: Operand, _: Operand | None = None) -> Operand:
+    is_like, given = node.op == "CastLike", node.kinds[0]
+    wanted = (
+        node.kinds[1] if is_like else onnx.helper.tensor_dtype_to_np_dtype(node.attributes["to"])
+    )
+    if wanted not in (F32, np.float64) and wanted.kind not in "iub":
+        raise ValueError(f"it gives float32, whole numbers or truth values, not {wanted}")
+    if wanted.kind == "b" and given.kind != "b":
+        return elementwise(program, Function.KEEP, 1, settled(x))
+    if wanted.kind in "iu" and given.kind == "f":
+        return elementwise(program, Function.TRUNCATE, settled(x))
+    return x

@@ -1,0 +1,119 @@
+"""Finds the functions that exporters spell out in small operators, and makes each one node."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from benchkit.models.nets.graph import Graph
+
+# An operator and its inputs. A string binds a name, and a number matches a constant.
+Pattern = tuple[Any, ...] | str | float
+# What the strings stand for, and the last node that was seen of each operator.
+Match = dict[str, Any]
+
+_ERF_PLUS_ONE = [
+    ("Add", ("Erf", scaled), 1.0) for scaled in (("Div", "x", 2**0.5), ("Mul", "x", 0.5**0.5))
+]
+_GELU = [
+    pattern
+    for curve in _ERF_PLUS_ONE
+    for pattern in (
+        ("Mul", ("Mul", "x", curve), 0.5),
+        ("Mul", ("Mul", "x", 0.5), curve),
+        ("Mul", "x", ("Mul", curve, 0.5)),
+    )
+]
+_RAMP = ("Clip", ("Add", "x", 3.0), 0.0, 6.0)
+_HARD_SWISH = [
+    ("Mul", "x", ("Div", _RAMP, 6.0)),
+    ("Div", ("Mul", "x", _RAMP), 6.0),
+    ("Mul", ("Mul", "x", _RAMP), 1 / 6),
+]
+_SPREADS = [
+    ("Sqrt", ("Add", (mean, square, *axes), "epsilon"))
+    for square in (("Pow", "x", 2.0), ("Mul", "x", "x"))
+    for mean, axes in (("ReduceMean", ()), ("ReduceMean", ("axes",)))
+]
+_NORMALISED = [
+    pattern
+    for spread in _SPREADS
+    for pattern in (
+        ("Div", "x", spread),
+        ("Mul", "x", ("Div", 1.0, spread)),
+        ("Mul", "x", ("Reciprocal", spread)),
+    )
+]
+_CENTRED = [("Sub", "x", ("ReduceMean", "x")), ("Sub", "x", ("ReduceMean", "x", "axes"))]
+
+
+class _Matcher:
+    def __init__(self, graph: Graph) -> None:
+        self.constants = graph.constants
+        self.makers = {name: node for node in graph.nodes for name in node.outputs}
+
+    def first(self, name: str, patterns: list[Any]) -> Match | None:
+        return next((m for each in patterns for m in self._matches(name, each, {})), None)
+
+    def number(self, name: str) -> float | None:
+        value = self.constants.get(name)
+        is_number = value is not None and value.shape in ((), (1,)) and value.dtype.kind in "fi"
+        return float(value.item()) if value is not None and is_number else None
+
+    def axes(self, match: Match) -> list[int] | None:
+        """Of the match's mean, if it keeps them."""
+        settings = match["ReduceMean"].attributes
+        given = self.constants.get(match["axes"]) if "axes" in match else settings.get("axes")
+        is_usable = given is not None and len(given) and settings.get("keepdims", 1)
+        return [int(axis) for axis in given] if given is not None and is_usable else None
+
+    def _matches(self, name: str, pattern: Pattern, found: Match) -> Iterator[Match]:
+        if isinstance(pattern, str):
+            if found.get(pattern, name) == name:
+                yield {**found, pattern: name}
+        elif isinstance(pattern, float):
+            value = self.number(name)
+            if value is not None and math.isclose(value, pattern, rel_tol=1e-6):
+                yield found
+        elif (node := self.makers.get(name)) and (node.op, len(node.inputs)) == (
+            pattern[0],
+            len(pattern) - 1,
+        ):
+            orders = [node.inputs, node.inputs[::-1]][: 2 if node.op in ("Add", "Mul") else 1]
+            for inputs in orders:
+                matches = [{**found, node.op: node}]
+                for operand, part in zip(inputs, pattern[1:], strict=True):
+                    matches = [m for each in matches for m in self._matches(operand, part, each)]
+                yield from matches
+
+
+def rewrite(graph: Graph) -> Graph:
+    """Also drops every node that no output needs."""
+    matcher, needed, kept = _Matcher(graph), set(graph.outputs), []
+    for node in reversed(graph.nodes):
+        if not needed.isdisjoint(node.outputs):
+            if node.op in ("Mul", "Div") and (found := _fused(matcher, node.outputs[0])):
+                node = replace(node, op=found[0], inputs=(found[1],), attributes=found[2])
+            outputs = tuple(name if name in needed else "" for name in node.outputs)
+            kept.append(replace(node, outputs=outputs))
+            needed.update(node.reads())
+    constants = {name: value for name, value in graph.constants.items() if name in needed}
+    return replace(graph, nodes=tuple(reversed(kept)), constants=constants)
+
+
+def _fused(matcher: _Matcher, name: str) -> tuple[str, str, Mapping[str, Any]] | None:
+    """An operator, its input and its attributes."""
+    plain = {"Gelu": _GELU, "HardSwish": _HARD_SWISH, "Swish": [("Mul", "x", ("Sigmoid", "x"))]}
+    for op, patterns in plain.items():
+        if match := matcher.first(name, patterns):  # type: ignore[arg-type]
+            return op, match["x"], {}
+    if match := matcher.first(name, [("Mul", "x", ("HardSigmoid", "x"))]):
+        return "benchkit.HardGate", match["x"], match["HardSigmoid"].attributes
+    if match := matcher.first(name, _NORMALISED):
+        axes, epsilon = matcher.axes(match), matcher.number(match["epsilon"])
+        if axes and epsilon is not None:
+            before = matcher.first(match["x"], _CENTRED)
+            source = before if before and matcher.axes(before) == axes else match
+            settings = {"axes": axes, "epsilon": epsilon, "centred": source is before}
+            return "benchkit.Normalise", source["x"], settings
+    return None

@@ -1,0 +1,66 @@
+"""Operations along whole axes, as kernel calls."""
+
+import math
+from collections.abc import Sequence
+
+from benchkit.kernels.codes import Kernel
+from benchkit.models.calls import LEAST_A_THREAD, Value, dense, empty_in_order, floats
+from benchkit.models.program import ProgramBuilder, float_words
+from benchkit.models.tensor import Tensor
+
+
+def reduce_sum(program: ProgramBuilder, value: Value, axes: Sequence[int], *, mean: bool) -> Tensor:
+    """The reduced axes stay, with length 1."""
+    divisor = math.prod(value.shape[axis] for axis in axes) if mean else 1
+    return _reduce(program, floats(program, value), axes, False, divisor)
+
+
+def reduce_max(program: ProgramBuilder, value: Value, axes: Sequence[int]) -> Tensor:
+    return _reduce(program, floats(program, value), axes, True, 1)
+
+
+def _reduce(
+    program: ProgramBuilder, x: Tensor, axes: Sequence[int], largest: bool, divisor: int
+) -> Tensor:
+    # The kernel takes one axis in the middle, so the others gather at the fastest of them.
+    order = x.order
+    last = max((order.index(axis) for axis in axes if x.shape[axis] != 1), default=x.ndim)
+    outer, inner = ([a for a in side if a not in axes] for side in (order[:last], order[last:]))
+    groups = outer, [axis for axis in order if axis in axes], inner
+    order = [axis for group in groups for axis in group]
+    shape = tuple(1 if axis in axes else n for axis, n in enumerate(x.shape))
+    result = empty_in_order(program, shape, order)
+    sizes = [math.prod(x.shape[axis] for axis in group) for group in groups]
+    operands = [result, dense(program, x.transposed(order))]
+    program.call(Kernel.REDUCE, operands, *sizes, largest, divisor, parts=x.size // LEAST_A_THREAD)
+    return result
+
+
+def softmax(program: ProgramBuilder, value: Value, axes: Sequence[int]) -> Tensor:
+    x = floats(program, value)
+    order = [axis for axis in x.order if axis not in axes] + sorted(axes)
+    result, length = empty_in_order(program, x.shape, order), math.prod(x.shape[a] for a in axes)
+    program.call(
+        Kernel.SOFTMAX,
+        [result, dense(program, x.transposed(order))],
+        x.size // max(length, 1),
+        length,
+        parts=4 * x.size // LEAST_A_THREAD,
+    )
+    return result
+
+
+def normalise(
+    program: ProgramBuilder,
+    x: Tensor,
+    out: Tensor,
+    gain: Value,
+    bias: Value,
+    epsilon: float,
+    *,
+    centred: bool,
+) -> None:
+    """Along the last axis, into a dense `out`."""
+    rows = [dense(program, floats(program, each)) for each in (x, gain, bias)]
+    settings = math.prod(x.shape[:-1]), x.shape[-1], centred, *float_words(epsilon)
+    program.call(Kernel.NORMALISE, [out, *rows], *settings, parts=2 * x.size // LEAST_A_THREAD)

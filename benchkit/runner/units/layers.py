@@ -1,0 +1,26 @@
+import numpy as np
+
+from benchkit.kernels.families import Family
+from benchkit.kernels.lang import Pointer, inlined, view
+from benchkit.kernels.nets.floats import float_layer
+from benchkit.kernels.nets.layer import Operands
+from benchkit.runner import teams
+from benchkit.runner.addressing import integers, resolved
+
+
+@inlined
+def layer_operands(memory: Pointer, call: Pointer) -> Operands:
+    return (
+        resolved(memory, call, 0),
+        resolved(memory, call, 1),
+        view(resolved(memory, call, 2), np.int32),
+        resolved(memory, call, 3),
+        resolved(memory, call, 4),
+        resolved(memory, call, 5),
+        resolved(memory, call, 6),
+    )
+
+
+@inlined
+def run(cpu: Family, team: Pointer, call: Pointer, part: int, parts: int) -> None:
+    float_layer(cpu, integers(call), layer_operands(teams.memory_of(team), call), part, parts)
