@@ -56,7 +56,7 @@ class Dequantised(Lazy):
     def turned(self) -> "Dequantised | None":
         """Transposed, if it is a constant matrix."""
         parts = self.levels, self.step, self.zero
-        if not all(isinstance(each, np.ndarray) for each in parts):
+        if self.ndim != 2 or not all(isinstance(each, np.ndarray) for each in parts):
             return None
         levels, step, zero = map(np.asarray, parts)
         step, zero = (

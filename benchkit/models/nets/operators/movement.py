@@ -109,8 +109,10 @@ def _pad(program: ProgramBuilder, node: Node, x: Tensor, *settings: Value | None
     amounts, mode = known(node, "pads", given), node.attributes.get("mode", b"constant").decode()
     axes, pads = known(node, "axes", chosen) or range(x.ndim), [(0, 0)] * x.ndim
     for axis, before, after in zip(axes, amounts, amounts[len(axes) :], strict=False):
-        x = x.sliced(axis, slice(max(0, -before), x.shape[axis] + min(0, after)))
-        pads[axis] = max(0, before), max(0, after)
+        n = x.shape[axis]
+        first, last = (max(0, min(n, end)) for end in (-before, n + after))
+        x, added = x.sliced(axis, slice(first, last)), n + before + after - max(0, last - first)
+        pads[axis] = (ahead := min(added, max(0, before))), added - ahead
     if mode == "constant":
         order, value = x.order, node.attributes.get("value", 0) if fill is None else fill
         result = calls.pad(program, x.transposed(order), [pads[axis] for axis in order], value)

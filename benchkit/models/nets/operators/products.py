@@ -56,7 +56,9 @@ def gemm(
 def _turned(x: Operand) -> Operand:
     if isinstance(x, Dequantised) and (turned := x.turned()):
         return turned
-    return value.transposed((1, 0)) if isinstance(value := settled(x), Tensor) else value.T
+    return (
+        value.moved(-1, -2) if isinstance(value := settled(x), Tensor) else value.swapaxes(-1, -2)
+    )
 
 
 @operator("CumSum")

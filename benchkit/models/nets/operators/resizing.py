@@ -53,7 +53,7 @@ def _sources(rule: bytes, n: int, length: int, scale: float) -> Array:
     if rule == b"asymmetric":
         return outputs / scale
     if rule == b"align_corners":
-        return outputs * (n - 1) / max(n * scale - 1, 1)
+        return outputs * (n - 1) / max(length - 1, 1)
     if rule == b"pytorch_half_pixel" and length == 1:
         return np.zeros(1)
     if rule not in (b"half_pixel", b"pytorch_half_pixel", b"half_pixel_symmetric"):
