@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from benchkit.errors import last_line
-from benchkit.models.nets.graph import ModelError
+from benchkit.models.nets.files import ModelError, load_structure
+from benchkit.models.nets.unsigned import make_unsigned
 from benchkit.models.tensor import Array
 
 
@@ -19,8 +20,13 @@ def reference_outputs(path: Path, inputs: Mapping[str, Array]) -> list[Array]:
     # The graph as written, on one thread, so that the same model gives the same bytes.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
+    model, source = load_structure(path), str(path)
+    folder = "session.model_external_initializers_file_folder_path"
+    options.add_session_config_entry(folder, str(path.parent))
+    changed = model.SerializeToString() if make_unsigned(model.graph) else None
+    del model
     try:
-        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(changed or source, options, providers=["CPUExecutionProvider"])
         return list(session.run(None, dict(inputs)))
     except Exception as fault:  # its errors share no base class
         said = last_line(str(fault).replace(str(path), path.name))

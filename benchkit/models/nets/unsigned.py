@@ -1,0 +1,51 @@
+"""Makes ONNX Runtime's integer products exact.
+
+On x86 without VNNI it multiplies signed bytes with an instruction that saturates, which spoils
+the output of some nets. With both operands unsigned it does not, and the net means the same.
+"""
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+# By operator, the places of each operand and of its zero point. None is the output.
+_OPERANDS: dict[str, tuple[tuple[int | None, int], ...]] = {
+    "MatMulInteger": ((0, 2), (1, 3)),
+    "ConvInteger": ((0, 2), (1, 3)),
+    "QLinearMatMul": ((0, 2), (3, 5), (None, 7)),
+    "QLinearConv": ((0, 2), (3, 5), (None, 7)),
+    "QGemm": ((0, 2), (3, 5), (None, 8)),
+}
+_PREFIX = "benchkit.unsigned."
+
+
+def make_unsigned(graph: onnx.GraphProto) -> bool:
+    """Returns whether anything changed."""
+    signed = {each.name for each in graph.initializer if each.data_type == TensorProto.INT8}
+    added: list[onnx.NodeProto] = []
+
+    def shift(name: str, op: str, kind: int, result: str = "") -> str:
+        wide, moved, fresh = (f"{_PREFIX}{len(added)}.{step}" for step in range(3))
+        added.append(helper.make_node("Cast", [name], [wide], to=TensorProto.INT32))
+        added.append(helper.make_node(op, [wide, f"{_PREFIX}offset"], [moved]))
+        added.append(helper.make_node("Cast", [moved], [result or fresh], to=kind))
+        return result or fresh
+
+    for index, node in enumerate(graph.node):
+        for place, zero in _OPERANDS.get(node.op_type, ()):
+            given = [*node.input, *[""] * 9]
+            if signed.isdisjoint((given[zero], "" if place is None else given[place])):
+                continue
+            node.input.extend([""] * (zero + 1 - len(node.input)))
+            node.input[zero] = shift(given[zero] or f"{_PREFIX}zero", "Add", TensorProto.UINT8)
+            if place is None:
+                inner = f"{_PREFIX}output.{index}"
+                shift(inner, "Sub", TensorProto.INT8, node.output[0])
+                node.output[0] = inner
+            else:
+                node.input[place] = shift(given[place], "Add", TensorProto.UINT8)
+    if added:
+        graph.node.extend(added)  # ONNX Runtime sorts them
+        for name, value in (("offset", np.int32(128)), ("zero", np.int8(0))):
+            graph.initializer.append(numpy_helper.from_array(np.array(value), _PREFIX + name))
+    return bool(added)
