@@ -10,7 +10,7 @@ from benchkit.measure.sample import Budget
 from benchkit.models.tensor import Array
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-import onnxruntime  # noqa: E402
+import onnxruntime
 
 NAME = f"ONNX Runtime {onnxruntime.__version__}"
 _SPIN_SECONDS = 0.2  # its threads spin on after a run, and must not slow the other side

@@ -104,11 +104,20 @@ class ProgramBuilder:
         self._inputs.append(_Port(tensor, values))
         return tensor
 
-    def output(self, tensor: Tensor, expected: Array, tolerance: float, floor: float) -> None:
-        """`tensor` must be dense, and written by a call."""
+    def output(
+        self,
+        tensor: Tensor,
+        expected: Array,
+        tolerance: float,
+        floor: float,
+        *,
+        on_average: bool = False,
+    ) -> None:
+        """`tensor` must be dense, and written by a call. `layout` says how it is checked."""
         if tensor.shape != expected.shape:
             raise ValueError(f"an output has shape {tensor.shape}, its reference {expected.shape}")
         tensor.buffer.lasting = True
+        tolerance = -tolerance if on_average else tolerance
         self._outputs.append(_Port(tensor, expected.astype(tensor.dtype), tolerance, floor))
 
     def call(

@@ -37,23 +37,37 @@ def _value(values: Pointer, dtype: int, index: int) -> float:
 
 
 @kernel
+def _wrong_element(entry: Pointer, got: Pointer, expected: Pointer) -> int:
+    """The first that is wrong, or the furthest off if they are wrong on average. Else -1."""
+    dtype, limits = entry[layout.P_DTYPE], view(entry, np.float64)
+    tolerance, floor = limits[layout.P_TOLERANCE], limits[layout.P_FLOOR]
+    furthest, largest, excess = 0, 0.0, 0.0
+    for element in range(entry[layout.A_BYTES] >> (1 if dtype == DType.F16 else 2)):
+        x, y = _value(got, dtype, element), _value(expected, dtype, element)
+        error = abs(x - y)
+        # Written so that NaN fails.
+        if not (x == y or error <= (np.inf if tolerance < 0 else tolerance * max(abs(y), floor))):
+            return element
+        if error > largest:
+            furthest, largest = element, error
+        excess += error * error - (tolerance * floor) * (tolerance * floor)
+    return furthest if tolerance < 0 and excess > 0 else -1
+
+
+@kernel
 def outputs_are_right(program: Pointer, memory: Pointer) -> bool:
-    """On the first wrong element, report it, with both values as their f64 bits."""
+    """Report a wrong element, with both values as their f64 bits."""
     pair = stack(np.float64, 1, 2)
     for index in range(program[layout.H_OUTPUTS]):
         entry = port(program, program[layout.H_INPUTS] + index)
         got, dtype = resolve(memory, entry), entry[layout.P_DTYPE]
         expected = view(skip(program, entry[layout.P_DATA]), np.float32)
-        limits = view(entry, np.float64)
-        tolerance, floor = limits[layout.P_TOLERANCE], limits[layout.P_FLOOR]
-        for element in range(entry[layout.A_BYTES] >> (1 if dtype == DType.F16 else 2)):
-            x, y = _value(got, dtype, element), _value(expected, dtype, element)
-            # Written so that NaN fails.
-            if not (x == y or abs(x - y) <= tolerance * max(abs(y), floor)):
-                pair[0], pair[1] = x, y
-                say(text("wrong_output"), index)
-                say(text("wrong_element"), element)
-                say(text("got_bits"), view(pair, np.int64)[0])
-                say(text("expected_bits"), view(pair, np.int64)[1])
-                return False
+        element = _wrong_element(entry, got, expected)
+        if element >= 0:
+            pair[0], pair[1] = _value(got, dtype, element), _value(expected, dtype, element)
+            say(text("wrong_output"), index)
+            say(text("wrong_element"), element)
+            say(text("got_bits"), view(pair, np.int64)[0])
+            say(text("expected_bits"), view(pair, np.int64)[1])
+            return False
     return True

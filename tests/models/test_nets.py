@@ -1,112 +1,40 @@
 import re
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto
 
-from benchkit.config.benches import Net
 from benchkit.config.catalog import load_catalog
 from benchkit.config.project import Project
-from benchkit.errors import InputError
+from benchkit.errors import BenchkitError, InputError
 from benchkit.models.nets.graph import ModelError, read_graph
 from benchkit.models.nets.inputs import make_inputs
-from benchkit.models.nets.lower import lower_graph, lower_net
-from benchkit.models.nets.operators import OPERATORS
+from benchkit.models.nets.lower import lower_graph
 from benchkit.models.nets.reference import reference_outputs
-from benchkit.models.program import ProgramBuilder
-from benchkit.names import BenchName
 from tests.support.cli import SOURCE
-from tests.support.nets import node, save_encoder, save_model, weights
-from tests.support.running import RIGS, rig
+from tests.support.nets import (
+    Sketch,
+    check,
+    lowered,
+    net,
+    node,
+    save_classifier,
+    save_encoder,
+    save_model,
+    weights,
+)
+from tests.support.running import rig
 
 X = [2, 3, 5]
 
 
-def net(path, **settings):
-    return Net(BenchName("net", "test", "pass"), path, **settings)
-
-
-def lowered(path, program=None, **settings):
-    program = program or ProgramBuilder("x86_64", 64)
-    return lower_net(net(path, **settings), path, program), program
-
-
-def case(op, *operands, opset=17, **attributes):
-    """A list is the shape of an input, an array is a constant, and None is left out."""
-    names = ["" if each is None else f"in{i}" for i, each in enumerate(operands)]
-    pairs = list(zip(names, operands, strict=True))
-    inputs = {name: each for name, each in pairs if isinstance(each, list)}
-    constants = {name: each for name, each in pairs if isinstance(each, np.ndarray)}
-    return pytest.param([node(op, names, ["y"], **attributes)], inputs, constants, opset, id=op)
-
-
-def ints(*values):
-    return np.array(values, np.int64)
-
-
-CASES = [
-    *(case(op, X) for op in ("Relu", "Exp", "Erf", "Tanh", "Sigmoid", "Neg", "Identity")),
-    *(case(op, X, [3, 1]) for op in ("Add", "Sub", "Mul", "Div")),
-    case("Sub", weights(4, 1, 1, 5), X),
-    case("Pow", X, np.array(2, "f4")),
-    case("Pow", X, np.array([3], "f4")),
-    case("Gelu", X, opset=20),
-    case("Gelu", X, opset=20, approximate="tanh"),
-    case("MatMul", X, weights(5, 19)),
-    case("MatMul", weights(4, 3), X),
-    case("MatMul", [4, 1, 3, 5], [2, 5, 7]),
-    case("MatMul", X, weights(2, 5, 4)),
-    case("MatMul", [5], [2, 5, 7]),
-    case("MatMul", X, weights(5)),
-    case("MatMul", [5], [5]),
-    case("Gemm", [3, 5], weights(7, 5), weights(7), transB=1),
-    case("Gemm", [5, 3], [5, 7], [3, 1], transA=1, alpha=0.5, beta=-2.0),
-    case("Gemm", [3, 5], weights(5, 7), alpha=3.0),
-    case("ReduceMean", X, axes=[0, -1]),
-    case("ReduceMean", X, ints(1), opset=18, keepdims=0),
-    case("ReduceSum", X, keepdims=0),
-    case("ReduceSum", X, noop_with_empty_axes=1),
-    case("Softmax", X, axis=1),
-    case("Softmax", X, axis=1, opset=11),
-    case("LayerNormalization", X, weights(5)),
-    case("LayerNormalization", X, weights(3, 5), weights(3, 5, seed=1), axis=1, epsilon=0.1),
-    case("Gather", X, ints(-1, 0, 0), axis=-2),
-    case("Gather", X, np.array(1, np.int32)),
-    case("Cast", X, to=TensorProto.FLOAT),
-    case("Concat", X, weights(2, 1, 5), [2, 4, 5], axis=-2),
-    case("Reshape", X, ints(0, -1)),
-    case("Flatten", X, axis=-1),
-    case("Squeeze", [1, 3, 1]),
-    case("Squeeze", [1, 3, 1], axes=[-1], opset=11),
-    case("Unsqueeze", X, ints(-1, 1)),
-    case("Transpose", [2, 3, 4, 5, 2]),
-    case("Transpose", X, perm=[1, 2, 0]),
-    case("Expand", [3, 1], ints(2, 1, 4)),
-    case("Slice", X, ints(-1, 1), ints(-(2**63), 2**62), ints(2, 1), ints(-2, 1)),
-    case("Slice", X, ints(1), ints(2), None, ints(1)),
-    case("Slice", X, starts=[1], ends=[-1], axes=[2], opset=9),
-    pytest.param(
-        [node("Exp", ["x"], ["e"]), node("Sqrt", ["e"], ["y"])], {"x": X}, {}, 17, id="Sqrt"
-    ),
-]
-
-
-@pytest.mark.parametrize(("nodes", "inputs", "constants", "opset"), CASES)
-def test_an_operator_matches_onnx_runtime(tmp_path, nodes, inputs, constants, opset):
-    path = save_model(tmp_path / "m.onnx", nodes, inputs, constants, opset=opset)
-    rig("local").check(lowered(path, rig("local").builder(), tolerance=1e-5)[1])
-
-
-def test_every_operator_has_a_case_and_is_in_the_manual():
-    assert {each.id for each in CASES} == set(OPERATORS)
-    manual = (SOURCE / "docs/manifests.md").read_text()
-    assert set(OPERATORS) <= set(re.findall(r"\w+", manual))
-
-
-@pytest.mark.parametrize("key", RIGS)
-def test_a_transformer_layer_matches_onnx_runtime(tmp_path, key):
-    path = save_encoder(tmp_path / "m.onnx")
-    rig(key).check(lowered(path, rig(key).builder(), dims={"length": 11})[1])
+@pytest.mark.parametrize(
+    "key", ["local", "cortex-a55", "cortex-a7", "orangepi-rv2", "wasm-simd128"]
+)
+def test_a_transformer_layer_and_a_classifier_match_onnx_runtime(tmp_path, key):
+    check(save_encoder(tmp_path / "encoder.onnx"), key, dims={"length": 11})
+    check(save_classifier(tmp_path / "classifier.onnx"), key)
 
 
 @pytest.mark.parametrize(
@@ -146,9 +74,9 @@ def test_unsupported_operators_are_listed_together(tmp_path):
 
 
 def test_an_unsupported_form_names_its_node(tmp_path):
-    nodes = [node("Pow", ["x", "e"], ["y"], name="odd")]
-    path = save_model(tmp_path / "m.onnx", nodes, {"x": X}, {"e": np.array(7, "f4")})
-    with pytest.raises(ModelError, match="Pow node 'odd' is not supported: its exponent"):
+    nodes = [node("Conv", ["x", "x"], ["y"], name="odd")]
+    path = save_model(tmp_path / "m.onnx", nodes, {"x": X})
+    with pytest.raises(ModelError, match="Conv node 'odd' is not supported: its weights must be"):
         lowered(path)
 
 
@@ -212,6 +140,67 @@ def test_a_malformed_graph_fails_as_a_model_error(tmp_path, nodes):
     )
     with pytest.raises(ModelError, match="not a sound ONNX model"):
         lowered(path)
+
+
+def test_a_damaged_model_is_lowered_or_refused_in_words(tmp_path):
+    g, rng = Sketch(), np.random.default_rng(1)
+    x = g.MaxPool(g.conv("x", 2, 1, 1, strides=[2], pads=[1, 1]), kernel_shape=[2])
+    y = g.Softmax(g.Reshape(g.Concat(x, x, axis=1), np.array([4, -1])), axis=0)
+    path = g.save(tmp_path / "m.onnx", {"x": [1, 1, 9]}, y)
+    sound, refusals = np.frombuffer(path.read_bytes(), "u1"), 0
+    for _ in range(300):
+        content = sound.copy()
+        content[rng.integers(len(content))] = rng.choice([0, 1, 127, rng.integers(256)])
+        path.write_bytes(content.tobytes())
+        try:
+            lowered(path)
+        except BenchkitError:
+            refusals += 1
+    assert 100 < refusals < 300
+
+
+@pytest.mark.parametrize(
+    ("grow", "message"),
+    [
+        (
+            lambda g: g.Add("x", g.ConstantOfShape(np.array([10**6, 10**6, 1, 1]))),
+            "limit of 2\\^29",
+        ),
+        (lambda g: g.Relu(g.Expand("x", np.array([10**9, 2, 3, 5]))), "the limit on a 64-bit"),
+        (lambda g: g.conv("x", 1, 3, 1, pads=[2**40, 0]), "more than 2\\^26 pixels"),
+        (lambda g: g.MaxPool("x", kernel_shape=[2**40], pads=[2**39] * 2), "more than 2\\^26"),
+    ],
+)
+def test_a_small_file_that_asks_for_terabytes_is_refused(tmp_path, grow, message):
+    with pytest.raises(BenchkitError, match=message):
+        lowered((g := Sketch()).save(tmp_path / "m.onnx", {"x": X}, grow(g)))
+
+
+@pytest.fixture
+def split_model(tmp_path):
+    path = save_classifier(tmp_path / "m.onnx")
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location="m.data")
+    return path
+
+
+def test_external_data_is_read_and_is_part_of_the_workload(split_model):
+    check(split_model)
+    before, data = lowered(split_model)[0], split_model.with_suffix(".data")
+    data.write_bytes(bytes(4) + data.read_bytes()[4:])
+    assert lowered(split_model)[0] != before
+
+
+def test_external_data_that_is_short_missing_or_elsewhere_is_named(split_model):
+    data = split_model.with_suffix(".data")
+    data.write_bytes(data.read_bytes()[:-1])
+    with pytest.raises(ModelError, match=r"bytes of 'm\.data', which has"):
+        lowered(split_model)
+    data.unlink()
+    with pytest.raises(ModelError, match=r"'m\.data', which is missing"):
+        lowered(split_model)
+    split_model.write_bytes(split_model.read_bytes().replace(b"m.data", b"../m.d"))
+    with pytest.raises(ModelError, match="outside its own folder"):
+        lowered(split_model)
 
 
 def test_a_net_gives_the_same_output_on_several_threads(tmp_path):

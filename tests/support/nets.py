@@ -1,8 +1,16 @@
 """Small ONNX models, made on the spot."""
 
+from collections import Counter
+
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
+
+from benchkit.config.benches import Net
+from benchkit.models.nets.lower import lower_net
+from benchkit.models.program import ProgramBuilder
+from benchkit.names import BenchName
+from tests.support.running import rig
 
 node = helper.make_node
 
@@ -74,3 +82,76 @@ def net_entry(model, *lines, name="encoder"):
     return "\n".join(
         ["[[bench]]", 'kind = "net"', f'name = "{name}"', f'model = "{model}"', *lines, ""]
     )
+
+
+class Sketch:
+    """Builds a graph by calls: `g.Relu(g.Add("x", array))`. Arrays and floats become constants."""
+
+    def __init__(self):
+        self.nodes, self.constants = [], {}
+
+    def __getattr__(self, op):
+        def add(*operands, outputs=1, **attributes):
+            names = [f"{op}{len(self.nodes)}_{index}" for index in range(outputs)]
+            self.nodes.append(node(op, list(map(self._name, operands)), names, **attributes))
+            return names if outputs > 1 else names[0]
+
+        return add
+
+    def _name(self, operand):
+        if isinstance(operand, str):
+            return operand
+        name = f"c{len(self.constants)}"
+        self.constants[name] = np.float32(operand) if isinstance(operand, float) else operand
+        return name
+
+    def conv(self, x, outputs, inputs, *kernel, **attributes):
+        seed, size = len(self.nodes), inputs * np.prod(kernel)
+        w = weights(outputs, inputs, *kernel, seed=seed) * np.float32(3 / size**0.5)
+        return self.Conv(x, w, weights(outputs, seed=seed), **attributes)
+
+    def save(self, path, inputs, *outputs, opset=17):
+        return save_model(path, self.nodes, inputs, self.constants, outputs, opset)
+
+
+def save_classifier(path):
+    """A little of ResNet, MobileNet and SqueezeNet."""
+    g, same = Sketch(), {"pads": [1] * 4}
+    x = g.conv("x", 36, 3, 5, 5, strides=[2, 2], pads=[2] * 4)
+    rows = [weights(36, seed=seed) for seed in range(3)]
+    x = g.Relu(g.BatchNormalization(x, *rows, abs(rows[0]) + np.float32(0.5)))
+    x = g.Relu(g.Add(g.conv(x, 36, 36, 3, 3, **same), x))
+    x = g.MaxPool(x, kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1)
+    x = g.Clip(g.conv(x, 36, 1, 3, 3, group=36, **same), 0.0, 6.0)
+    x = g.Mul(x, g.Sigmoid(g.conv(g.GlobalAveragePool(x), 36, 36, 1, 1)))
+    wide = g.Relu(g.conv(x, 10, 18, 3, 3, group=2, dilations=[2, 2], pads=[2] * 4))
+    x = g.Concat(g.Relu(g.conv(x, 7, 36, 1, 1)), wide, axis=1)
+    x = g.Flatten(g.AveragePool(x, kernel_shape=[2, 2], strides=[2, 2]))
+    y = g.Gemm(x, weights(41, 17 * 9), weights(41), transB=1)
+    return g.save(path, {"x": [1, 3, 26, 26]}, y)
+
+
+def net(path, **settings):
+    return Net(BenchName("net", "test", "pass"), path, **settings)
+
+
+def lowered(path, program=None, **settings):
+    program = program or ProgramBuilder("x86_64", 64)
+    return lower_net(net(path, **settings), path, program), program
+
+
+def check(path, key="local", **settings):
+    """That it matches ONNX Runtime. Returns the kernels that it calls, with their counts."""
+    program = lowered(path, rig(key).builder(CountingBuilder), **settings)[1]
+    rig(key).check(program)
+    return program.counts
+
+
+class CountingBuilder(ProgramBuilder):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.counts = Counter()
+
+    def call(self, kernel, *arguments, **options):
+        self.counts[kernel.name] += 1
+        super().call(kernel, *arguments, **options)

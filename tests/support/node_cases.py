@@ -14,10 +14,10 @@ from benchkit.models.program import ProgramBuilder
 
 
 def _is_plain(value):
-    """Of a type that nets take, and without NaN, which no check lets pass."""
+    """Of a type that nets take."""
     if not isinstance(value, np.ndarray | np.generic):
         return False
-    return value.dtype.kind in "iub" or (value.dtype == np.float32 and not np.isnan(value).any())
+    return value.dtype.kind in "iub" or value.dtype == np.float32
 
 
 @functools.cache
@@ -34,6 +34,7 @@ def node_cases():
         and (used := {node.op_type for node in case.model.graph.node} - free)
         and used <= set(OPERATORS)
         and all(map(_is_plain, (*case.data_sets[0][0], *case.data_sets[0][1])))
+        and not any(np.isnan(each).any() for each in case.data_sets[0][1])  # no check passes NaN
     ]
 
 
@@ -42,6 +43,8 @@ def add_case(program, case):
 
     Raises ModelError if it is refused even with only the first one computed.
     """
+    for opset in case.model.opset_import:  # a case names the first opset that has its operator
+        opset.version = max(opset.version, 7)
     graph, (given, expected) = graph_of(case.model), case.data_sets[0]
     values = {each.name: np.asarray(x) for each, x in zip(graph.inputs, given, strict=True)}
     for count in range(len(values), 0, -1):

@@ -1,5 +1,6 @@
 """How a window slides over an image of any number of axes."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from benchkit.models.tensor import Array, Shape
 
-MAX_WINDOWS = 2**26
+MAX_PIXELS = 2**26
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,8 @@ class Geometry:
             raise ValueError("its sizes must be positive, and its padding not negative")
         if min(self.output) < 1:
             raise ValueError(f"its window does not fit an input of {list(self.image)}")
-        if np.prod(self.output, dtype=float) > MAX_WINDOWS:
-            raise ValueError("its output has more than 2^26 pixels")
+        if max(math.prod(self.output), math.prod(self.kernel)) > MAX_PIXELS:
+            raise ValueError("its output or its window has more than 2^26 pixels")
 
     @cached_property
     def output(self) -> Shape:

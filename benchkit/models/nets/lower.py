@@ -15,12 +15,12 @@ from benchkit.models import calls
 from benchkit.models.layers.pending import Pending, settled
 from benchkit.models.layers.quantised import Dequantised
 from benchkit.models.nets import folding
+from benchkit.models.nets.expecting import expect_outputs
 from benchkit.models.nets.graph import Graph, ModelError, Node, model_files, read_graph
 from benchkit.models.nets.inputs import make_inputs
 from benchkit.models.nets.kinds import output_kind
 from benchkit.models.nets.operators import FUSED, OPERATORS, TAKES_LAZY
 from benchkit.models.nets.operators.registry import Operand
-from benchkit.models.nets.reference import reference_outputs
 from benchkit.models.nets.rewriting import rewrite
 from benchkit.models.program import ProgramBuilder
 from benchkit.models.tensor import F32, I64, Array, Tensor
@@ -47,15 +47,7 @@ def _lower_net(bench: Net, path: Path, program: ProgramBuilder) -> str:
     inputs = make_inputs(graph, bench)
     # Before the reference, which would take all the memory that an absurd model asks for.
     results = lower_graph(graph, inputs, program)
-    expected = reference_outputs(path, inputs)
-    for name, result, values in zip(graph.outputs, results, expected, strict=True):
-        if values.size == 0 or not np.isfinite(values).all():
-            raise ModelError(
-                f"output {name!r} is empty or not finite for these inputs, so it cannot be "
-                "checked. Give the bench `inputs` that suit the model."
-            )
-        typical = float(np.sqrt(np.mean(np.square(values, dtype=np.float64))))
-        program.output(result, values, bench.tolerance, typical)
+    expect_outputs(program, results, graph, path, inputs, bench.tolerance)
     given = {k: (v.shape, hashlib.sha256(v.tobytes()).hexdigest()) for k, v in inputs.items()}
     return key_of("net", *map(file_digest, model_files(path)), given)
 
