@@ -1,5 +1,7 @@
 """The register tile of the quantised formats, written once over `methods`."""
 
+import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,10 +11,10 @@ from numba.core import cgutils
 
 from benchkit.kernels.lang import primitive
 from benchkit.kernels.llm import formats
+from benchkit.kernels.llm.emitter import F32, I8, I16, I32, Emitter
 from benchkit.kernels.llm.formats import BLOCK, BLOCK_BYTES, PANEL, Format
-from benchkit.kernels.llm.methods import F32, I8, I16, I32, Emitter, Method, method_of
+from benchkit.kernels.llm.methods import Method, method_of
 from benchkit.kernels.simd import call_llvm
-from benchkit.kernels.words import from_half
 
 _LINE = 64
 _AHEAD = 2048  # bytes of weights that are on their way from memory
@@ -42,6 +44,7 @@ def _fact(find: Callable[[str, Method], int]) -> Callable[..., Any]:
 tile_rows = _fact(lambda _, method: method.rows)
 record_bytes = _fact(lambda _, method: _record_bytes(method))
 block_bytes = _fact(lambda _, method: BLOCK_BYTES[method.kind])
+word_bytes = _fact(lambda arch, _: formats.word_of(arch))
 weight_offset = _fact(lambda arch, method: formats.offset_of(arch, method.kind))
 
 
@@ -92,7 +95,8 @@ def add_blocks(
                 case = builder.append_basic_block(f"{method.kind.name}x{shape[0]}")
                 switch.add_case(number((method.kind << 8) + shape[0]), case)
                 builder.position_at_end(case)
-                _Tile(Emitter(context, builder, cpu), method, *shape).loop(*arguments[3:])
+                e = Emitter(context, builder, cpu, method.breadth)
+                _Tile(e, method, *shape).loop(*arguments[3:])
                 builder.branch(done)
         builder.position_at_end(done)
         return context.get_dummy_value()
@@ -104,7 +108,7 @@ class _Tile:
     """Whole-number sums stay in registers for a block. The float sums would not fit beside them."""
 
     def __init__(self, e: Emitter, method: Method, rows: int, vectors: int) -> None:
-        self.e, self.method = e, method
+        self.e, self.method, self.word = e, method, formats.word_of(e.family.arch)
         self.rows, self.vectors = range(rows), range(vectors)
 
     def loop(self, blocks: Any, panel: Any, records: Any, sums: Any) -> None:
@@ -126,9 +130,9 @@ class _Tile:
             self.records = moved(records, block, len(self.rows) * _record_bytes(self.method))
             self.sums = moved(sums, turn, 4 * width)
             # Q6_K has a scale for each half of a block.
-            halves = self.method.kind == Format.Q6_K
-            for run, words in enumerate((range(4), range(4, 8)) if halves else (range(8),)):
-                self._scale(run, self._multiply(words))
+            count = BLOCK // self.word // (2 if self.method.kind == Format.Q6_K else 1)
+            for run, first in enumerate(range(0, BLOCK // self.word, count)):
+                self._scale(run, self._multiply(range(first, first + count)))
 
     def _prefetch(self, start: Any, size: int) -> None:
         for offset in range(_AHEAD, _AHEAD + size, _LINE):
@@ -141,23 +145,24 @@ class _Tile:
         return self.e.load(self.planes[size], place, ir.VectorType(element, lanes), size * lanes)
 
     def _word(self, index: int, vector: int) -> Any:
-        """Weights `4 * index` and the next three, a byte each."""
-        e, kind = self.e, self.method.kind
+        """That word of weights, with a byte for each."""
+        e, kind, first = self.e, self.method.kind, index * self.word
+        element, each_byte = ir.IntType(8 * self.word), int("01" * self.word, 16)
         if kind == Format.Q8_0:
-            return self._plane(formats.SCALE_BYTES + index * formats.WORD_BYTES, I32, vector)
-        half, place = divmod(index, 4)
-        both = self._plane(formats.SCALE_BYTES + place * formats.WORD_BYTES, I32, vector)
-        low = e.by("and_", e.by("lshr", both, 4 * half), 0x0F0F0F0F)
+            return self._plane(formats.LOW_BITS + first * PANEL, element, vector)
+        half, place = divmod(first, BLOCK // 2)
+        both = self._plane(formats.LOW_BITS + place * PANEL, element, vector)
+        low = e.by("and_", e.by("lshr", both, 4 * half), 0x0F * each_byte)
         if kind == Format.Q4_0:
             return low
-        high = self._plane(formats.HIGH_BITS + half * formats.WORD_BYTES, I32, vector)
-        high = e.by("shl" if place < 2 else "lshr", high, abs(4 - 2 * place))
-        return e.b.or_(low, e.by("and_", high, 0x30303030))
+        high = self._plane(formats.HIGH_BITS + (4 * half + place % 4) * PANEL, element, vector)
+        high = e.by("shl" if place < 8 else "lshr", high, abs(4 - place // 4 * 2))
+        return e.b.or_(low, e.by("and_", high, 0x30 * each_byte))
 
     def _multiply(self, words: range) -> dict[tuple[int, int], Any]:
         e, method = self.e, self.method
         if method.kind == Format.Q4_0:  # both nibbles of a word while it is at hand
-            order = [index + half for index in range(4) for half in (0, 4)]
+            order = sorted(words, key=lambda index: index % (len(words) // 2))
         else:
             order = list(words)
         pieces = [(index, piece) for index in order for piece in range(method.pieces)]
@@ -165,26 +170,31 @@ class _Tile:
             e.b.gep(self.records, [I32(row * _record_bytes(method) + formats.QUANTS)])
             for row in self.rows
         ]
-        narrow: dict[tuple[int, int], Any] = {}
-        wide: dict[tuple[int, int], Any] = {}
         # A short span is taken whole, so that only one narrow sum is alive at a time.
         together = method.span if method.span <= 2 else 1
-        for first in range(0, len(pieces), together):
-            taken, end = pieces[first : first + together], first + together
-            weights = [
-                [method.weights(e, self._word(index, vector), piece) for index, piece in taken]
-                for vector in self.vectors
-            ]
-            for row in self.rows:
-                values = [
-                    method.activations(e, quants[row], i * method.pieces + p) for i, p in taken
-                ]
-                for vector in self.vectors:
-                    at = row, vector
-                    for operands in zip(weights[vector], values, strict=True):
-                        narrow[at] = method.multiply(e, narrow.get(at), *operands)
-                    if end % method.span == 0 or end == len(pieces):
-                        wide[at] = method.widen(e, wide.get(at), narrow.pop(at))
+        steps = [pieces[first : first + together] for first in range(0, len(pieces), together)]
+
+        @functools.cache
+        def weights(step: int, vector: int) -> list[Any]:
+            return [method.weights(e, self._word(i, vector), piece) for i, piece in steps[step]]
+
+        @functools.cache
+        def activations(step: int, row: int) -> list[Any]:
+            return [method.activations(e, quants[row], i * method.pieces + p) for i, p in steps[step]]
+
+        narrow: dict[tuple[int, int], Any] = {}
+        wide: dict[tuple[int, int], Any] = {}
+        for step in range(len(steps)):
+            is_last = step + 1 == len(steps)
+            ahead = [step, step + 1] if method.reads_ahead and not is_last else [step]
+            for each, vector in itertools.product(ahead, self.vectors):
+                weights(each, vector)
+            for row, vector in itertools.product(self.rows, self.vectors):
+                values, at = [activations(each, row) for each in ahead], (row, vector)
+                for operands in zip(weights(step, vector), values[0], strict=True):
+                    narrow[at] = method.multiply(e, narrow.get(at), *operands)
+                if is_last or (step + 1) * together % method.span == 0:
+                    wide[at] = method.widen(e, wide.get(at), narrow.pop(at))
         return wide
 
     def _scale(self, run: int, wide: dict[tuple[int, int], Any]) -> None:
@@ -195,7 +205,7 @@ class _Tile:
 
         scales = []
         for vector in self.vectors:
-            scale = e.word(from_half, e.resize("zext", self._plane(0, I16, vector), I32))
+            scale = e.from_finite_half(self._plane(0, I16, vector))
             if self.method.kind == Format.Q6_K:
                 further = self._plane(formats.SUB_SCALES + run * PANEL, I8, vector)
                 scale = e.b.fmul(scale, e.b.sitofp(e.resize("sext", further, I32), floats))

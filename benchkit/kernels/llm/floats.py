@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchkit.kernels.families import Family
-from benchkit.kernels.lang import Pointer, at, inlined, kernel, never_inline, view
+from benchkit.kernels.lang import Pointer, at, inlined, kernel, never_inline, skip, specialise, view
 from benchkit.kernels.llm.formats import PANEL
 from benchkit.kernels.simd import fma, load, prefetch, registers, splat, store
 from benchkit.kernels.words import from_half, load_halves
@@ -11,6 +11,7 @@ from benchkit.kernels.words import from_half, load_halves
 SLAB = 128  # rows of a panel that are widened at once, and stay in L1
 SLAB_WORDS = SLAB * PANEL
 _AHEAD = 512  # floats
+_TALL, _SINGLE, _NARROW = range(3)  # tiles: the last is a single row by f16
 
 
 @kernel
@@ -29,40 +30,47 @@ def multiply_floats(
 ) -> None:
     """`c[rows][PANEL] += a[rows][depth] * b[depth][PANEL]`. If `halves`, `b` is f16."""
     never_inline()
-    vectors = min(PANEL // cpu.lanes, 4 if cpu.peak_sums >= 16 else 2)
-    tall, alone = min(8, cpu.peak_sums // vectors), min(PANEL // cpu.lanes, 8)
+    tall = _shape(cpu, _TALL)[0]
+    # Few rows read f16 where it lies. For more, it pays to widen it once.
+    narrow = halves != 0 and rows < tall
     for first in range(0, depth, SLAB):
-        count, x = min(SLAB, depth - first), at(a, first)
-        narrow = at(view(b, np.uint16), first * b_stride)
-        if halves and rows < tall:
-            for row in range(rows):
-                y, out = view(narrow, np.float32), at(c, row * c_stride)
-                _tile(cpu, 1, alone, 1, count, at(x, row * a_stride), 0, y, b_stride, out, 0)
-            continue
-        y, y_stride = at(b, first * b_stride), b_stride
+        count, y, y_stride = min(SLAB, depth - first), at(b, first * b_stride), b_stride
         if halves:
+            y = skip(b, 2 * first * b_stride)
+        if halves and not narrow:
+            _widen(cpu, count, view(y, np.uint16), b_stride, slab)
             y, y_stride = slab, PANEL
-            for p in range(count):
-                for j in range(0, PANEL, cpu.lanes):
-                    bits = load_halves(cpu, at(narrow, p * b_stride + j))
-                    store(slab, p * PANEL + j, from_half(cpu, bits))
         row = 0
         while row < rows:
-            top, out = at(x, row * a_stride), at(c, row * c_stride)
-            if row + tall <= rows:
-                _tile(cpu, tall, vectors, 0, count, top, a_stride, y, y_stride, out, c_stride)
-                row += tall
-            else:
-                _tile(cpu, 1, alone, 0, count, top, 0, y, y_stride, out, 0)
-                row += 1
+            which = _NARROW if narrow else _TALL if row + tall <= rows else _SINGLE
+            x, out = at(a, row * a_stride + first), at(c, row * c_stride)
+            _any_tile(cpu, which, count, x, a_stride, y, y_stride, out, c_stride)
+            row += tall if which == _TALL else 1
+
+
+@kernel
+def _widen(cpu: Family, depth: int, b: Pointer, stride: int, slab: Pointer) -> None:
+    never_inline()
+    for p in range(depth):
+        prefetch(b, 2 * _AHEAD)
+        for j in range(0, PANEL, cpu.lanes):
+            store(slab, p * PANEL + j, from_half(cpu, load_halves(cpu, at(b, j))))
+        b = at(b, stride)
 
 
 @inlined
-def _tile(
+def _shape(cpu: Family, which: int) -> tuple[int, int]:
+    """Rows and vectors."""
+    if which != _TALL:
+        return 1, min(PANEL // cpu.lanes, 8 if cpu.converts_f16 or which == _SINGLE else 4)
+    vectors = min(PANEL // cpu.lanes, 4 if cpu.peak_sums >= 16 else 2)
+    return min(8, cpu.peak_sums // vectors), vectors
+
+
+@kernel
+def _any_tile(
     cpu: Family,
-    rows: int,
-    vectors: int,
-    halves: int,
+    which: int,
     depth: int,
     a: Pointer,
     a_stride: int,
@@ -71,12 +79,29 @@ def _tile(
     c: Pointer,
     c_stride: int,
 ) -> None:
+    never_inline()
+    specialise(cpu, 3, which, _tile, (depth, a, a_stride, b, b_stride, c, c_stride))
+
+
+@inlined
+def _tile(
+    cpu: Family,
+    which: int,
+    depth: int,
+    a: Pointer,
+    a_stride: int,
+    b: Pointer,
+    b_stride: int,
+    c: Pointer,
+    c_stride: int,
+) -> None:
+    (rows, vectors), halves = _shape(cpu, which), which == _NARROW
     sums, lanes, column = registers(cpu), cpu.lanes, 0
     while column < PANEL:
         for i in range(rows):
             for j in range(vectors):
                 sums[i * vectors + j] = load(cpu, c, i * c_stride + column + j * lanes)
-        y = view(at(view(b, np.uint16), column if halves else 2 * column), np.uint16)
+        y = at(view(b, np.uint16), column if halves else 2 * column)
         for p in range(depth):
             if rows == 1:
                 prefetch(y, 2 * _AHEAD)

@@ -5,11 +5,11 @@ sum ever crosses lanes. A panel of floats is `[input][PANEL]`. A quantised one i
 of BLOCK inputs, and a block is a few planes:
 
     scales   f16 [PANEL]
-    words    [word][PANEL] of 4 bytes, where each byte belongs to one input
-    Q8_0     8 words of bytes
-    Q4_0     4 words: the first 16 inputs in the low nibbles, the others in the high ones
-    Q6_K     the same 4, then for each 16 inputs a word of their top two bits, lowest first,
-             and last i8 [2][PANEL], the further scale of each 16
+    quants   [word][PANEL]: each output's bytes, a word at a time
+    Q8_0     32 bytes
+    Q4_0     16 bytes: the first 16 inputs in the low nibbles, the others in the high ones
+    Q6_K     the same 16; then for each 16 inputs 4 bytes of their top two bits, where inputs 4
+             apart share a byte; and last i8 [2][PANEL], the further scale of each 16
 
 Weights are unsigned, and OFFSETS too large. Arm multiplies signed bytes, so Q8_0 is signed there.
 """
@@ -17,8 +17,8 @@ Weights are unsigned, and OFFSETS too large. Arm multiplies signed bytes, so Q8_
 from enum import IntEnum
 
 PANEL = BLOCK = 32
-SCALE_BYTES, WORD_BYTES = 2 * PANEL, 4 * PANEL
-HIGH_BITS, SUB_SCALES = SCALE_BYTES + 4 * WORD_BYTES, SCALE_BYTES + 6 * WORD_BYTES
+# Where a block's planes start.
+LOW_BITS, HIGH_BITS, SUB_SCALES = 2 * PANEL, 18 * PANEL, 26 * PANEL
 
 
 class Format(IntEnum):
@@ -31,12 +31,13 @@ class Format(IntEnum):
     Q6_K = 14
 
 
-BLOCK_BYTES = {
-    Format.Q4_0: SCALE_BYTES + 4 * WORD_BYTES,
-    Format.Q8_0: SCALE_BYTES + 8 * WORD_BYTES,
-    Format.Q6_K: SUB_SCALES + 2 * PANEL,
-}
+BLOCK_BYTES = {Format.Q4_0: 18 * PANEL, Format.Q8_0: 34 * PANEL, Format.Q6_K: 28 * PANEL}
 OFFSETS = {Format.Q4_0: 8, Format.Q8_0: 128, Format.Q6_K: 32}
+
+
+def word_of(arch: str) -> int:
+    """In bytes. RISC-V has no instruction that adds neighbouring products."""
+    return 1 if arch == "riscv64" else 4
 
 
 def offset_of(arch: str, kind: Format) -> int:

@@ -1,91 +1,22 @@
 """The ways in which CPUs multiply quantised weights by quantised activations, as LLVM IR.
 
-A lane holds a word of four weights. A method takes the word apart into `pieces`, multiplies each
+A lane holds a word of weights. A method takes the word apart into `pieces`, multiplies each
 by activations that are the same in every lane, and keeps narrow sums for as long as they fit.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 
 from benchkit.kernels.families import Family
-from benchkit.kernels.lang import FamilyType
+from benchkit.kernels.llm.emitter import I8, I16, I32, I64, Emitter
 from benchkit.kernels.llm.formats import BLOCK, Format
 from benchkit.kernels.matmul.pool import Arithmetic
-from benchkit.kernels.simd import VectorType, call_llvm
+from benchkit.kernels.simd import call_llvm
 from benchkit.kernels.words import dot_bytes, dot_quads
 
-I8, I16, I32, F32 = *map(ir.IntType, (8, 16, 32)), ir.FloatType()
 # How many products of a weight and an activation fit an i16.
 _ROOM = {Format.Q4_0: 16, Format.Q6_K: 4, Format.Q8_0: 2}
-
-
-class Emitter:
-    """Shorthand over an IR builder."""
-
-    def __init__(self, context: Any, builder: Any, cpu: FamilyType) -> None:
-        self._context, self._cpu = context, cpu
-        self.b, self.family, self.lanes = builder, cpu.family, cpu.family.lanes
-
-    def word(self, function: Callable[..., Any], *vectors: Any) -> Any:
-        """`function(cpu, *vectors)` of the vocabulary, whose lanes are floats by name only."""
-        typing, kinds = self._context.typing_context, [VectorType(self.lanes)] * len(vectors)
-        kind = typing.resolve_value_type(function)
-        signature = typing.resolve_function_type(kind, (self._cpu, *kinds), {})
-        arguments = [self._context.get_dummy_value(), *(self.read(each, F32) for each in vectors)]
-        return self._context.get_function(kind, signature)(self.b, arguments)
-
-    def load(self, base: Any, offset: int, kind: Any, align: int = 4) -> Any:
-        address = self.b.gep(base, [I32(offset)], inbounds=True)
-        return self.b.load(self.b.bitcast(address, kind.as_pointer()), align=align)
-
-    def pick(self, x: Any, places: Any, y: Any = None) -> Any:
-        order = ir.VectorType(I32, len(places))(list(places))
-        return self.b.shuffle_vector(x, x if y is None else y, order)
-
-    def repeat(self, scalar: Any) -> Any:
-        empty = ir.Constant(ir.VectorType(scalar.type, 1), ir.Undefined)
-        return self.pick(self.b.insert_element(empty, scalar, I32(0)), [0] * self.lanes)
-
-    def read(self, vector: Any, element: Any) -> Any:
-        """The same bits."""
-        bits = vector.type.count * getattr(vector.type.element, "width", 32)
-        return self.b.bitcast(vector, ir.VectorType(element, bits // getattr(element, "width", 32)))
-
-    def resize(self, how: str, vector: Any, element: Any) -> Any:
-        return getattr(self.b, how)(vector, ir.VectorType(element, vector.type.count))
-
-    def by(self, operation: str, vector: Any, number: int) -> Any:
-        return getattr(self.b, operation)(vector, vector.type([number] * vector.type.count))
-
-    def add(self, sums: Any, more: Any) -> Any:
-        """In this very order. LLVM would put all the sums last, and spill the products."""
-        if sums is None:
-            return more
-        total = self.b.add(sums, more)
-        if self.family.arch != "x86_64":
-            return total
-        floats = self.read(total, F32)
-        name = f"llvm.arithmetic.fence.v{floats.type.count}f32"
-        return self.b.bitcast(call_llvm(self.b, name, floats.type, floats), total.type)
-
-    def add_neighbours(self, vector: Any) -> Any:
-        count = vector.type.count
-        return self.b.add(*(self.pick(vector, range(first, count, 2)) for first in (0, 1)))
-
-    def x86(self, name: str, element: Any, x: Any, y: Any) -> Any:
-        """An instruction that halves the count of elements. LLVM joins AVX2's two on AVX-512."""
-        count = x.type.count
-        if self.lanes <= 8:
-            full = f"llvm.x86.{'avx2' if self.lanes == 8 else 'sse2'}.{name}"
-            return call_llvm(self.b, full, ir.VectorType(element, count // 2), x, y)
-        result = ir.VectorType(element, count // 4)
-        low, high = (
-            call_llvm(self.b, f"llvm.x86.avx2.{name}", result, self.pick(x, at), self.pick(y, at))
-            for at in (range(count // 2), range(count // 2, count))
-        )
-        return self.pick(low, range(count // 2), high)
 
 
 class Method:
@@ -93,6 +24,8 @@ class Method:
 
     pieces = 1  # of a word
     quant_bytes = 1  # of an activation
+    breadth = 1  # its vectors, in the family's
+    reads_ahead = False  # loads each step's operands during the one before
 
     def __init__(self, kind: Format, rows: int, vectors: int, alone: int) -> None:
         """A tile has `rows` by `vectors` sums, or `alone` vectors for a single row."""
@@ -162,6 +95,11 @@ class Pairs(Method):
 class Widening(Method):
     """NEON's products of bytes, each in an i16 of its own."""
 
+    def activations(self, e: Emitter, quants: Any, index: int) -> Any:
+        # smull2 takes upper halves, and LLVM would notice that the lower one is the same.
+        repeated = super().activations(e, quants, index)
+        return e.opaque(repeated) if e.family.arch == "aarch64" else repeated
+
     @property
     def span(self) -> int:
         return _ROOM[self.kind]
@@ -195,49 +133,98 @@ class Widening(Method):
         return e.add_neighbours(e.pick(wide[0], range(8), wide[1]))
 
 
-class Singles(Method):
-    """One weight to a lane, times a scalar. RVV takes twice as many i16 at once as i32."""
+class Scalars(Method):
+    """For words of one weight."""
 
+    def weights(self, e: Emitter, word: Any, piece: int) -> Any:
+        return e.resize("zext", word, I32)
+
+    def activations(self, e: Emitter, quants: Any, index: int) -> Any:
+        return e.repeat(e.b.sext(e.load(quants, index, I8, 1), I32))
+
+    def multiply(self, e: Emitter, narrow: Any, weights: Any, activations: Any) -> Any:
+        return e.add(narrow, e.b.mul(weights, activations))
+
+
+class ScalarsOfFour(Scalars):
     pieces = 4
+
+    def weights(self, e: Emitter, word: Any, piece: int) -> Any:
+        top = e.by("shl", word, 24 - 8 * piece)
+        return e.by("ashr" if e.family.arch == "arm" else "lshr", top, 24)
+
+
+class _Scalable(ir.Type):  # type: ignore[misc]
+    """What one RVV register of bytes widens to. llvmlite has no such type."""
+
+    def __init__(self, element: Any) -> None:
+        self.element, self.suffix = element, f"nxv8{element}"
+
+    def _to_string(self) -> str:
+        return f"<vscale x 8 x {self.element}>"
+
+    def __eq__(self, other: object) -> bool:
+        return str(self) == str(other)
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+
+class Rvv(Method):
+    """A register of bytes times a scalar, by name: LLVM loses sight of `vwmacc` in a long sum."""
+
+    breadth, reads_ahead = 2, True
 
     @property
     def span(self) -> int:
-        return _ROOM[self.kind] if self.kind == Format.Q4_0 else BLOCK
+        return BLOCK if self.kind == Format.Q8_0 else _ROOM[self.kind]
 
     def weights(self, e: Emitter, word: Any, piece: int) -> Any:
-        if e.lanes == 1:
-            top = e.by("shl", word, 24 - 8 * piece)
-            return e.by("ashr" if e.family.arch == "arm" else "lshr", top, 24)
-        halves = e.resize("trunc", e.by("lshr", word, piece // 2 * 16), I16)
-        return e.by("lshr", halves, 8) if piece % 2 else e.by("and_", halves, 0xFF)
+        fixed = e.resize("zext", word, I16) if self.kind == Format.Q8_0 else word
+        kind = _Scalable(fixed.type.element)
+        name = f"llvm.vector.insert.{kind.suffix}.v{e.lanes}{kind.element}"
+        return call_llvm(e.b, name, kind, ir.Constant(kind, ir.Undefined), fixed, I64(0))
 
     def activations(self, e: Emitter, quants: Any, index: int) -> Any:
-        return e.repeat(e.b.sext(e.load(quants, index, I8, 1), I32 if e.lanes == 1 else I16))
+        return e.load(quants, index, I8, 1)
 
     def multiply(self, e: Emitter, narrow: Any, weights: Any, activations: Any) -> Any:
-        if self.kind != Format.Q4_0:
-            weights, activations = (e.resize("sext", x, I32) for x in (weights, activations))
-        return e.add(narrow, e.b.mul(weights, activations))
+        element = weights.type.element
+        kind, scalar = _Scalable(ir.IntType(2 * element.width)), e.b.sext(activations, element)
+        sums = ir.Constant(kind, None) if narrow is None else narrow
+        name = f"llvm.riscv.vwmacc.{kind.suffix}.{element}.{weights.type.suffix}.i64"
+        return call_llvm(e.b, name, kind, sums, scalar, weights, I64(e.lanes), I64(1))
 
     def widen(self, e: Emitter, wide: Any, narrow: Any) -> Any:
-        return e.add(wide, e.resize("sext", narrow, I32))
+        kind = narrow.type
+        name = f"llvm.vector.extract.v{e.lanes}{kind.element}.{kind.suffix}"
+        fixed = call_llvm(e.b, name, ir.VectorType(kind.element, e.lanes), narrow, I64(0))
+        if wide is None:
+            return fixed
+        return e.add(self.total(e, wide), self.total(e, fixed))
+
+    def total(self, e: Emitter, wide: Any) -> Any:
+        return e.resize("sext", wide, I32)
 
 
 def method_of(family: Family, kind: Format) -> Method:
     """The tile is the largest whose sums, narrow and wide, stay in registers."""
-    if family.lanes == 1:
-        return Singles(kind, 4 if family.arch == "riscv64" else 2, 2, 2)
+    six = kind == Format.Q6_K  # its weights take more registers to put together
     if family.arch == "riscv64":
-        return Singles(kind, 4, 2, 2)
+        return Scalars(kind, 4, 2, 2) if family.lanes == 1 else Rvv(kind, 2 if six else 4, 1, 1)
+    if family.lanes == 1:
+        return ScalarsOfFour(kind, 2, 2, 2)
     if family.vnni:
-        return Method(kind, 8, 2, 2)
+        return Method(kind, 6, 2, 2)
     if family.has(Arithmetic.QUADS):
-        return Sdot(kind, 4, 4, 8)
+        return Sdot(kind, 4, 2 if six else 4, 4)
     if family.arch == "aarch64":
-        return Widening(kind, 2 if kind == Format.Q6_K else 4, 2, 4)
+        return Widening(kind, 2 if six else 4, 2, 4)
     if family.arch == "arm":
-        return Widening(kind, 2 if kind == Format.Q6_K else 4, 1, 2)
+        return Widening(kind, 2 if six else 4, 1, 1 if six else 2)
     if family.lanes == 4:
-        return Pairs(kind, 4, 2, 4)
+        return Pairs(kind, 4, 2, 2 if six else 4)
     chosen = Pairs if kind == Format.Q8_0 else Maddubs
-    return chosen(kind, 8, 2, 2) if family.lanes == 16 else chosen(kind, 4, 2, 4)
+    if family.lanes == 16:
+        return chosen(kind, 6, 2, 2)
+    return chosen(kind, 3, 2, 2) if six else chosen(kind, 4, 2, 4)

@@ -1,11 +1,13 @@
 """From tokens to rows, and from logits to the next token."""
 
+from typing import Any
+
 import numpy as np
 
 from benchkit.kernels.families import Family
 from benchkit.kernels.lang import Pointer, at, kernel, never_inline, skip, view
-from benchkit.kernels.llm.blocks import block_bytes, weight_offset
-from benchkit.kernels.llm.formats import BLOCK, HIGH_BITS, PANEL, SCALE_BYTES, SUB_SCALES, Format
+from benchkit.kernels.llm.blocks import block_bytes, weight_offset, word_bytes
+from benchkit.kernels.llm.formats import BLOCK, HIGH_BITS, LOW_BITS, PANEL, SUB_SCALES, Format
 from benchkit.kernels.simd import lane, load, max_lanes, where_less
 from benchkit.kernels.words import from_half, load_halves
 
@@ -13,8 +15,14 @@ _STRETCH = 512  # logits
 
 
 @kernel
-def _half(cpu: Family, halves: Pointer, index: int) -> float:
-    return lane(from_half(cpu, load_halves(cpu, at(view(halves, np.uint16), index))), 0)  # type: ignore[no-any-return]
+def _half(cpu: Family, halves: Pointer, index: int) -> Any:
+    return lane(from_half(cpu, load_halves(cpu, at(view(halves, np.uint16), index))), 0)
+
+
+@kernel
+def _byte(cpu: Family, plane: Pointer, column: int, index: int) -> Any:
+    word = word_bytes(cpu, Format.Q8_0.value)
+    return np.int64(plane[(index & -word) * PANEL + column * word + (index & word - 1)])
 
 
 @kernel
@@ -42,15 +50,14 @@ def embed(cpu: Family, integers: Pointer, out: Pointer, tokens: Pointer, table: 
         for start in range(0, width, BLOCK):
             scale = _half(cpu, view(block, np.float32), column)
             for p in range(BLOCK):
-                byte, half = 4 * column + (p & 3), p >> 4
-                word = p >> 2 if kind == Format.Q8_0.value else p >> 2 & 3
-                quant, factor = np.int64(block[SCALE_BYTES + 4 * PANEL * word + byte]), 1
+                half = p >> 4
+                byte = p if kind == Format.Q8_0.value else p & 15
+                quant, factor = _byte(cpu, at(block, LOW_BITS), column, byte), 1
                 if kind != Format.Q8_0.value:
                     quant = quant >> 4 * half & 15
                 if kind == Format.Q6_K.value:
-                    quant |= (
-                        np.int64(block[HIGH_BITS + 4 * PANEL * half + byte]) >> 2 * word & 3
-                    ) << 4
+                    top = _byte(cpu, at(block, HIGH_BITS), column, 4 * half + (p & 3))
+                    quant |= (top >> 2 * (byte >> 2) & 3) << 4
                     factor = view(block, np.int8)[SUB_SCALES + PANEL * half + column]
                 result[start + p] = scale * np.float32(np.int32(np.int8(quant - offset) * factor))
             block = at(block, size)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchkit.kernels.llm.formats import BLOCK, PANEL, Format, offset_of
+from benchkit.kernels.llm.formats import BLOCK, PANEL, Format, offset_of, word_of
 from benchkit.models.tensor import Array
 
 
@@ -13,10 +13,10 @@ def pack(kind: Format, rows: Array, arch: str) -> Array:
     if kind in (Format.F32, Format.F16):
         planes = [_plane(rows[:, None], 4 if kind == Format.F32 else 2)]
     elif kind == Format.Q6_K:
-        planes = _q6_k(rows.reshape(len(rows), -1, 210))
+        planes = _q6_k(rows.reshape(len(rows), -1, 210), word_of(arch))
     else:
         blocks = rows.reshape(len(rows), -1, 34 if kind == Format.Q8_0 else 18)
-        planes = [_plane(blocks[..., :2], 2), _plane(blocks[..., 2:], 4)]
+        planes = [_plane(blocks[..., :2], 2), _plane(blocks[..., 2:], word_of(arch))]
         if kind == Format.Q8_0:
             planes[1] ^= np.uint8(offset_of(arch, kind))
     return np.concatenate(planes, axis=2).reshape(len(rows) // PANEL, -1)
@@ -29,7 +29,7 @@ def _plane(blocks: Array, size: int) -> Array:
     return turned.reshape(*turned.shape[:2], -1).view(np.uint8)
 
 
-def _q6_k(blocks: Array) -> list[Array]:
+def _q6_k(blocks: Array, word: int) -> list[Array]:
     """A file's block has 256 weights: low nibbles, top bits, 16 small scales, and one f16."""
     count = len(blocks)
     # In each 128, the nibbles of weights 64 apart share a byte, as do the top bits of those 32.
@@ -42,7 +42,7 @@ def _q6_k(blocks: Array) -> list[Array]:
     tops = words[..., 0] | words[..., 1] << 2 | words[..., 2] << 4 | words[..., 3] << 6
     return [
         _plane(np.repeat(blocks[..., 208:], 256 // BLOCK, axis=1), 2),
-        _plane(low[:, :, 0] | low[:, :, 1] << 4, 4),
-        _plane(tops.view(np.uint8), 4),
+        _plane(low[:, :, 0] | low[:, :, 1] << 4, word),
+        _plane(tops.view(np.uint8), word),
         _plane(blocks[..., 192:208].reshape(count, -1, 2), 1),
     ]
