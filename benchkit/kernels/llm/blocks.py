@@ -180,7 +180,9 @@ class _Tile:
 
         @functools.cache
         def activations(step: int, row: int) -> list[Any]:
-            return [method.activations(e, quants[row], i * method.pieces + p) for i, p in steps[step]]
+            return [
+                method.activations(e, quants[row], i * method.pieces + p) for i, p in steps[step]
+            ]
 
         narrow: dict[tuple[int, int], Any] = {}
         wide: dict[tuple[int, int], Any] = {}

@@ -34,7 +34,7 @@ def prompt(reference: Reference, lengths: Collection[int]) -> Passage:
     """Seeded tokens. A shorter prompt is the start of a longer one."""
     tokens = _seeded(reference, max(WINDOW, *lengths))
     ends = (max(WINDOW, length) for length in lengths)
-    return _passage(
+    return examine(
         reference, tokens, lengths, {p for end in ends for p in range(end - WINDOW, end)}
     )
 
@@ -46,7 +46,7 @@ def continuation(reference: Reference, lengths: Collection[int]) -> Passage:
     text = Text(reference, len(tokens))
     for at in range(1, min(len(tokens), 1 + affordable)):
         tokens[at] = text.logits(text.extend(tokens[at - 1 : at])).argmax()
-    return _passage(reference, tokens, lengths, range(len(tokens)))
+    return examine(reference, tokens, lengths, range(len(tokens)))
 
 
 def _seeded(reference: Reference, count: int) -> Array:
@@ -55,7 +55,7 @@ def _seeded(reference: Reference, count: int) -> Array:
     return tokens
 
 
-def _passage(
+def examine(
     reference: Reference, tokens: Array, lengths: Collection[int], positions: Collection[int]
 ) -> Passage:
     texts = [Text(reference, len(tokens), rounded=rounded) for rounded in (False, True)]

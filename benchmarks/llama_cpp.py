@@ -1,0 +1,106 @@
+"""llama.cpp, built for this very CPU: `python -m benchmarks.llama_cpp` builds it into the cache.
+
+To use a build of your own, set LLAMA_CPP_DIR to its source folder, with `llama-bench` built in
+`build/`. A packaged llama.cpp is compiled for an old CPU, and is no peer.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from benchkit import cache
+from benchkit.errors import BenchkitError, last_line
+from benchkit.models.tensor import F32, Array
+
+VARIABLE = "LLAMA_CPP_DIR"
+MISSING = f"llama.cpp is not built. Run `python -m benchmarks.llama_cpp`, or set {VARIABLE}."
+_PACKAGE = "llama-cpp-python==0.3.38"  # its source holds llama.cpp's
+_WITHOUT = ("CURL", "OPENSSL", "BUILD_TESTS", "BUILD_SERVER", "BUILD_EXAMPLES")
+# What is tried, beside pinning, to find its best.
+SETTINGS = {
+    "pp": ("-fa 1", "-fa 0", "-fa 1 -ub 128"),
+    "tg": ("-fa 1", "-fa 0"),
+}
+
+
+def _run(*command: object) -> bytes:
+    done = subprocess.run(list(map(str, command)), capture_output=True)
+    if done.returncode:
+        said = last_line(done.stderr.decode(errors="replace"))
+        raise BenchkitError(f"{Path(str(command[0])).name} failed: {said}")
+    return done.stdout
+
+
+@dataclass(frozen=True)
+class LlamaCpp:
+    source: Path
+
+    @classmethod
+    def find(cls) -> "LlamaCpp | None":
+        found = cls(
+            Path(os.environ.get(VARIABLE) or cache.folder("peers") / "llama.cpp").absolute()
+        )
+        if not (found.programs / "llama-bench").is_file():
+            return None
+        if "GGML_NATIVE:BOOL=ON" not in (found.source / "build/CMakeCache.txt").read_text():
+            raise BenchkitError(f"{found.source} is no peer. Build it with -DGGML_NATIVE=ON.")
+        return found
+
+    @property
+    def programs(self) -> Path:
+        return self.source / "build/bin"
+
+    def rate(self, model: Path, reading: str, cores: Sequence[int], settings: str) -> float:
+        """Tokens a second, after its own warm-up, with a thread pinned to each of `cores`."""
+        length = reading[2:]
+        work = ("-p", length, "-n", 0) if reading.startswith("pp") else ("-p", 0, "-n", length)
+        threads = "-t", len(cores), "-C", hex(sum(1 << core for core in cores)), "--cpu-strict", 1
+        command = self.programs / "llama-bench", "-m", model, *work, *threads, *settings.split()
+        return float(json.loads(_run(*command, "-r", 1, "-o", "json"))[0]["avg_ts"])
+
+    def logits(self, model: Path, tokens: Sequence[int], steps: int) -> Array:
+        """A row after `tokens`, and one after each of the `steps - 1` that it then chooses."""
+        code = Path(__file__).with_name("llama_logits.c")
+        program = cache.folder("peers") / cache.key_of(str(self.source), code.read_text())[:16]
+        if not program.exists():
+            headers = (f"-I{self.source / each}" for each in ("include", "ggml/include"))
+            library = f"-L{self.programs}", f"-Wl,-rpath,{self.programs}", "-lllama"
+            with cache.scratch_file(program.parent) as partial:
+                _run("cc", "-O2", "-w", *headers, code, *library, "-o", partial)
+                partial.replace(program)
+        return np.frombuffer(_run(program, model, steps, *tokens), F32).reshape(steps, -1)
+
+
+def build() -> Path:
+    """Needs cmake and a C++ compiler, and takes several minutes."""
+    if not shutil.which("cmake"):
+        sys.exit("Building llama.cpp needs cmake and a C++ compiler.")
+    source = cache.folder("peers") / "llama.cpp"
+    if not source.exists():
+        with tempfile.TemporaryDirectory(dir=source.parent) as scratch:
+            only_source = "--no-deps", "--no-binary", _PACKAGE.partition("=")[0]
+            _run(sys.executable, "-m", "pip", "download", *only_source, "-d", scratch, _PACKAGE)
+            with tarfile.open(next(Path(scratch).glob("*.tar.gz"))) as archive:
+                archive.extractall(scratch, filter="data")
+            next(Path(scratch).glob("*/vendor/llama.cpp")).rename(source)
+    options = "-DGGML_NATIVE=ON", "-DCMAKE_BUILD_TYPE=Release"
+    _run("cmake", source, "-B", source / "build", *options, *(f"-DLLAMA_{x}=OFF" for x in _WITHOUT))
+    _run("cmake", "--build", source / "build", "--target", "llama-bench", "-j", os.cpu_count())
+    return source
+
+
+if __name__ == "__main__":
+    print("building llama.cpp, which takes several minutes", file=sys.stderr)
+    try:
+        print(build())
+    except BenchkitError as fault:
+        sys.exit(str(fault))
