@@ -117,3 +117,11 @@ def test_a_shape_past_the_boards_memory_is_refused():
 
 def test_calibration_never_sees_the_battery():
     assert not set(battery.calibration_shapes(slow=False)) & set(battery.battery(slow=False))
+
+
+def test_a_kernel_gets_only_the_targets_bench_timeout(checkout):
+    checkout.write("sleeper", '#!/bin/sh\n[ "$1" = --version ] || exec sleep 60\n').chmod(0o755)
+    settings = f"emulator = \"'{checkout.root}/sleeper'\"\nbench_timeout = 1"
+    checkout.write("targets/cortex-a55.local.toml", settings)
+    flags = "--target", "cortex-a55", "--no-matmul", "--no-cache", "--no-memory"
+    assert "timed out after 1 s" in checkout.invoke("hwbench", *flags, status=1).stdout

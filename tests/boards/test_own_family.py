@@ -1,0 +1,15 @@
+from dataclasses import replace
+
+from benchkit.boards.probe import recipe_for
+from benchkit.models import calls
+from tests.runner.test_streaming import WEIGHTS
+from tests.support.running import require_x86_linux, rig, shipped
+
+
+def test_a_binary_for_this_machine_alone_has_only_the_family_that_jit_mode_picks():
+    require_x86_linux()
+    program = rig("local").builder()
+    program.output(calls.copy(program, program.constant(WEIGHTS)), WEIGHTS, 0, 1)
+    local = shipped("local").overridden(mode="aot")
+    assert recipe_for(local).kernels == (rig("local").check(program).kernels,)
+    assert recipe_for(replace(local, host="another")) == local.recipe
