@@ -68,10 +68,10 @@ def llvm_tool(name: str) -> str | None:
     )
 
 
-def disassemble(recipe: Recipe) -> str:
+def disassemble(recipe: Recipe, unit: str = "matmul") -> str:
     flags = _DISASSEMBLER_FLAGS.get(recipe.platform.arch, [])
     command = [str(llvm_tool("llvm-objdump")), "-d", "--no-show-raw-insn", *flags]
-    binary = str(build_binary(recipe, ["matmul"]).file.path)
+    binary = str(build_binary(recipe, [unit]).file.path)
     return subprocess.run([*command, binary], capture_output=True, text=True, check=True).stdout
 
 

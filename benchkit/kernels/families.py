@@ -20,6 +20,16 @@ PANEL_WIDTH = {"x86_64": 16, "aarch64": 12, "arm": 8, "riscv64": 16, "wasm32": 1
 
 
 @dataclass(frozen=True)
+class Doubled:
+    """A family with vectors of two registers. Their chains of dependent steps then overlap."""
+
+    name: str
+    arch: str
+    lanes: int
+    masks: bool
+
+
+@dataclass(frozen=True)
 class Family:
     name: str
     arch: str
@@ -91,6 +101,10 @@ class Family:
     def integers(self) -> Arithmetic:
         """Its best for 8-bit products."""
         return next(filter(self.has, (Arithmetic.QUADS, Arithmetic.PAIRS, Arithmetic.FLOAT)))
+
+    @property
+    def doubled(self) -> "Doubled":
+        return Doubled(f"{self.name}x2", self.arch, self.lanes * min(2, self.lanes), self.masks)
 
     def tiles_of(self, kernel: PoolKernel) -> list[Tile]:
         """The kernel's own tile, and smaller ones for the edges of C."""

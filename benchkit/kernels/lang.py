@@ -68,6 +68,12 @@ extending.infer_getattr(_FamilyFields)
 extending.lower_getattr_generic(FamilyType)(_family_field)
 
 
+@primitive
+def doubled(_: Any, cpu: Any) -> Any:
+    """`cpu.doubled`, which serves the simd vocabulary only."""
+    return FamilyType(cpu.family.doubled)(cpu), lambda context, *_: context.get_dummy_value()
+
+
 def stack_slots(context: Any, builder: Any, element: Any, count: int) -> Any:
     with builder.goto_entry_block():
         slots = builder.alloca(ir.ArrayType(context.get_data_type(element), count))
@@ -134,6 +140,17 @@ def never_inline(_: Any) -> Any:
 
     def emit(context: Any, builder: Any, *_: Any) -> Any:
         builder.function.attributes.add("noinline")
+        return context.get_dummy_value()
+
+    return types.none(), emit
+
+
+@primitive
+def in_order(_: Any) -> Any:
+    """Keep the compiler from moving loads up past this point, which can make it spill a tile."""
+
+    def emit(context: Any, builder: Any, *_: Any) -> Any:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], True)
         return context.get_dummy_value()
 
     return types.none(), emit

@@ -8,8 +8,7 @@ PANEL = 16
 
 # A layer's integers. It is COUNT products of M x K by K x N, whose operands lie a _BATCH apart.
 COUNT, M, K, N, A_BATCH, B_BATCH, C_BATCH, C_ROW, R_BATCH, R_ROW, BIAS_BATCH = range(11)
-# B_ROW is PANEL. Given a constant, x86's back end gathers the loads of several steps, and spills.
-B_ROW, WIDTH, LOW, HIGH, SYMMETRIC, LAYER_WORDS = range(11, 17)
+WIDTH, LOW, HIGH, SYMMETRIC, LAYER_WORDS = range(11, 16)
 # Then come the blocks of K. Each has these words, and then a start and a length for each run:
 # a stretch of A, counted from a row's own place, that meets consecutive rows of the weights.
 RUNS, DEPTH, BLOCK_WORDS = range(3)

@@ -33,7 +33,7 @@ def float_layer(cpu: Family, n: Pointer, operands: Operands, part: int, parts: i
                     depth * PANEL if p + depth < k else (nc + PANEL - 1 & -PANEL) * k - p * PANEL
                 )
                 y = at(b, item * n[fields.B_BATCH] + j * k + p * PANEL)
-                weights = y, n[fields.B_ROW], k * PANEL, ahead
+                weights = y, k * PANEL, ahead
                 finish = finish_of(n, operands, item, j, p, depth)
                 sweep_block(
                     cpu, _sweep, 0, (top, bottom, nc), (x, places, block), weights, finish, to

@@ -96,7 +96,7 @@ def integer_layer(
                 y = skip(b, item * n[fields.B_BATCH] + j * k + p * PANEL)
                 finish = finish_of(n, operands, item, j, p, depth)
                 if arithmetic == Arithmetic.QUADS:
-                    weights = y, n[fields.B_ROW], k * PANEL >> 2, depth * PANEL >> 2
+                    weights = y, k * PANEL >> 2, depth * PANEL >> 2
                     if p == 0:
                         bias = at(scratch, pool.BLOCK_WORDS)
                         finish = _corrected(
@@ -104,7 +104,7 @@ def integer_layer(
                         )
                 else:
                     _widen(cpu, arithmetic, depth, nc, y, k, at(zeros[0], column), scratch)
-                    weights = scratch, n[fields.B_ROW], depth * PANEL >> shift, np.int64(0)
+                    weights = scratch, depth * PANEL >> shift, np.int64(0)
                 extent, rows = (top, bottom, nc), (x, places, block)
                 sweep_block(cpu, _sweep, first_tile, extent, rows, weights, finish, to)
                 p, block = p + depth, next_block(block)

@@ -25,7 +25,7 @@ from benchkit.kernels.nets.tile import UNROLL, Finish, Left, Result, Right
 
 # C, A, the places of A's rows, the weights, the bias, the scale and the residual.
 Operands = tuple[Pointer, Pointer, Pointer, Pointer, Pointer, Pointer, Pointer]
-Weights = tuple[Pointer, int, int, int]  # a block, its two strides, and how far on the next is
+Weights = tuple[Pointer, int, int]  # a block, the stride of its panels, and how far on the next is
 
 _TILES_AT_ONCE = 16  # down, so that the right edge finds their rows of A in the cache
 # A thread reads its weights from memory, which costs as much as this many more rows, and its
@@ -90,7 +90,7 @@ def sweep_block(
     to: Result,
 ) -> None:
     """Rows are cut into tiles of full height and of one less, so that none is mostly empty."""
-    (top, bottom, nc), (b, b_row, b_panel, ahead) = extent, weights
+    (top, bottom, nc), (b, b_panel, ahead) = extent, weights
     tiles = _ceil_div(bottom - top, cpu.tall)
     tall_end = top + max(0, bottom - top - tiles * (cpu.tall - 1)) * cpu.tall
     pace = min(PANEL, _ceil_div(UNROLL * PANEL, tiles))
@@ -99,7 +99,7 @@ def sweep_block(
     while i < bottom:
         end = min(tall_end, i + _TILES_AT_ONCE * cpu.tall) if i < tall_end else bottom
         height = 0 if i < tall_end else 1 if end - i > 1 else 2
-        right: Right = (b, b_row, b_panel, ahead, fetched, pace)
+        right: Right = (b, b_panel, ahead, fetched, pace)
         for edge in range(2):
             first, last = (whole, nc) if edge else (0, whole)
             vectors = ceil_div(nc - whole, cpu.lanes) if edge else cpu.wide

@@ -4,7 +4,16 @@ import numpy as np
 
 from benchkit.kernels import words
 from benchkit.kernels.families import Family
-from benchkit.kernels.lang import Pointer, at, inlined, is_null, kernel, never_inline, stack
+from benchkit.kernels.lang import (
+    Pointer,
+    at,
+    in_order,
+    inlined,
+    is_null,
+    kernel,
+    never_inline,
+    stack,
+)
 from benchkit.kernels.matmul.arithmetic import load_operand, multiply_add, repeat_lane
 from benchkit.kernels.matmul.pool import Arithmetic
 from benchkit.kernels.nets import fields
@@ -13,9 +22,9 @@ from benchkit.kernels.simd import clamp, load, prefetch, registers, splat, store
 
 Span = tuple[int, int, int, int]  # the first and last row, and the first and last column
 Left = tuple[Pointer, Pointer, Pointer]  # A, where each row starts in it, and the block's runs
-# A block of weights and its strides between rows and panels. Then, to fetch the next block
+# A block of weights and the stride of its panels. Then, to fetch the next block
 # meanwhile: how far on it is, how many words of it are fetched already, and how many each turn.
-Right = tuple[Pointer, int, int, int, int, int]
+Right = tuple[Pointer, int, int, int, int]
 # C = clamp(sums * scale + addend + residual). The scale and the residual may be null.
 Finish = tuple[Pointer, Pointer, int, Pointer, int, bool, float, float]
 Result = tuple[Pointer, int]
@@ -38,7 +47,7 @@ def sweep(
 ) -> None:
     """One block of K. A tile's spare rows repeat the last one."""
     (top, bottom, first, last), (a, places, block) = span, left
-    b, b_row, b_panel, ahead, fetched, pace = right
+    b, b_panel, ahead, fetched, pace = right
     sums, a_offsets = registers(cpu), stack(np.int64, 1, cpu.accumulators)
     b_offsets = stack(np.int64, 1, cpu.accumulators)
     shift = words_shift(arithmetic)
@@ -56,15 +65,17 @@ def sweep(
                 sums[index] = splat(cpu, 0.0)
             run, end = at(block, fields.BLOCK_WORDS), np.int32(block[fields.RUNS])
             for _ in range(end):
-                x, steps = at(a, run[0] >> shift), np.int32(run[1] >> shift)
-                for _ in range(steps >> 2):
+                x, steps = at(a, run[0] >> shift), run[1] >> shift
+                turns = np.int32(steps >> 2)  # a `range` would take four registers on 32-bit Arm
+                while turns:
+                    turns = np.int32(turns - 1)
                     for v in range(0, vectors, max(1, PANEL // cpu.lanes)):
                         prefetch(wanted, b_offsets[v])
-                    _turn(cpu, arithmetic, rows, vectors, sums, x, a_offsets, y, b_offsets, b_row)
-                    x, y, wanted = at(x, UNROLL), at(y, UNROLL * b_row), at(wanted, pace)
+                    _turn(cpu, arithmetic, rows, vectors, sums, x, a_offsets, y, b_offsets)
+                    x, y, wanted = at(x, UNROLL), at(y, UNROLL * PANEL), at(wanted, pace)
                 for _ in range(steps & 3):
                     _step(cpu, arithmetic, rows, vectors, sums, x, a_offsets, y, b_offsets)
-                    x, y = at(x, 1), at(y, b_row)
+                    x, y = at(x, 1), at(y, PANEL)
                 run = at(run, 2)
             _finish(cpu, arithmetic, rows, vectors, sums, i, j, mc, finish)
             _store(cpu, rows, vectors, sums, mc, last - j, at(to[0], i * to[1] + j), to[1])
@@ -93,25 +104,31 @@ def _turn(
     a_offsets: Pointer,
     b: Pointer,
     b_offsets: Pointer,
-    b_row: int,
 ) -> None:
-    """Four steps. Where a multiplication takes a lane, one load of A serves them all."""
+    """Four steps. With lanes to multiply by and 32 registers, one load of A serves them all."""
+    if not (cpu.by_lane and cpu.wide > 2):
+        for step in range(UNROLL):
+            if cpu.in_order:
+                prefetch(b, (_STEPS_AHEAD + step) * PANEL)
+            x, y = at(a, step), at(b, step * PANEL)
+            _step(cpu, arithmetic, rows, vectors, sums, x, a_offsets, y, b_offsets)
+            in_order()
+        return
     loaded = registers(cpu)
-    for row in range(rows if cpu.by_lane else 0):
+    for row in range(rows):
         loaded[row] = load_operand(cpu, arithmetic, at(a, a_offsets[row]))
-    for step in range(UNROLL):
-        if cpu.in_order:
-            prefetch(b, _STEPS_AHEAD * PANEL)
-        if cpu.by_lane:
-            for v in range(vectors):
-                loaded[rows + v] = load(cpu, b, b_offsets[v])
+    # An in-order core stalls at each change from multiplying to loading, so steps load in pairs.
+    for pair in range(0, UNROLL, 2):
+        for index in range(2 * vectors):
+            offset = (pair + index // vectors) * PANEL + b_offsets[index % vectors]
+            if index % vectors == 0:
+                prefetch(b, offset + _STEPS_AHEAD * PANEL)
+            loaded[rows + index] = load(cpu, b, offset)
+        for step in range(2):
             for index in range(rows * vectors):
-                x = repeat_lane(cpu, arithmetic, loaded[index // vectors], step)
-                y = loaded[rows + index % vectors]
+                x = repeat_lane(cpu, arithmetic, loaded[index // vectors], pair + step)
+                y = loaded[rows + step * vectors + index % vectors]
                 sums[index] = multiply_add(cpu, arithmetic, x, y, sums[index])
-        else:
-            _step(cpu, arithmetic, rows, vectors, sums, at(a, step), a_offsets, b, b_offsets)
-        b = at(b, PANEL if cpu.by_lane else b_row)
 
 
 @inlined

@@ -100,7 +100,7 @@ def multiply(
     program.call(
         Kernel.LAYER if zero is None else Kernel.INTEGER_LAYER,
         [*operands, *rest],
-        *(count, m, k, n, *strides, PANEL, width, *float_words(*limits), weights.is_symmetric),
+        *(count, m, k, n, *strides, width, *float_words(*limits), weights.is_symmetric),
         *blocks,
         parts=count * max(m, _ROWS_A_WEIGHT) * k * n // _LEAST_A_THREAD,
     )

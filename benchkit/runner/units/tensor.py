@@ -3,7 +3,7 @@ import numpy as np
 from benchkit.kernels.codes import Kernel
 from benchkit.kernels.elementwise import elementwise
 from benchkit.kernels.families import Family
-from benchkit.kernels.lang import Pointer, at, inlined, view
+from benchkit.kernels.lang import Pointer, at, doubled, inlined, view
 from benchkit.kernels.movement import copy, gather, int_to_float
 from benchkit.kernels.reductions import normalise, reduce, softmax
 from benchkit.runner import layout, teams
@@ -16,13 +16,13 @@ def run(cpu: Family, team: Pointer, call: Pointer, part: int, parts: int) -> Non
     out, x, y = resolved(memory, call, 0), resolved(memory, call, 1), resolved(memory, call, 2)
     if which == Kernel.ELEMENTWISE:
         left, right, result = (x, at(n, 6)), (y, at(n, 9)), (out, at(n, 12))
-        elementwise(cpu, n, at(n, 3), left, right, result, part, parts)
+        elementwise(doubled(cpu), n, at(n, 3), left, right, result, part, parts)
     elif which == Kernel.COPY:
         copy(cpu, n, x, at(n, 3), out, at(n, 6), part, parts)
     elif which == Kernel.GATHER:
         gather(cpu, n, x, y, out)
     elif which == Kernel.SOFTMAX:
-        softmax(cpu, n[0], n[1], x, out, part, parts)
+        softmax(doubled(cpu), n[0], n[1], x, out, part, parts)
     elif which == Kernel.REDUCE:
         reduce(cpu, n, x, out, part, parts)
     elif which == Kernel.NORMALISE:
