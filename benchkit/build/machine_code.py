@@ -73,7 +73,8 @@ def compile_runner(machine: Machine, unit: str = CORE, *, assembly: bool = False
         entry, parameters = _unit_entry(unit, machine.kernels), numba_ir.UNIT_PARAMETERS
     target = machine.create()
     module = numba_ir.extract(entry, parameters, symbol_of(unit, machine.family), target)
-    if machine.arch in ("x86_64", "aarch64") or unit == "llm":
+    is_tight = unit == "llm" or (machine.arch == "arm" and unit in ("layers", "int8"))
+    if machine.arch in ("x86_64", "aarch64") or is_tight:
         # Tiles are written in a good order, and LLVM's own makes a full one spill.
         llvm.set_option("benchkit", "-enable-misched=false")
         llvm.set_option("benchkit", "-pre-RA-sched=source")

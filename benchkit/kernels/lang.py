@@ -146,7 +146,7 @@ def never_inline(_: Any) -> Any:
 
 
 @primitive
-def in_order(_: Any) -> Any:
+def keep_order(_: Any) -> Any:
     """Keep the compiler from moving loads up past this point, which can make it spill a tile."""
 
     def emit(context: Any, builder: Any, *_: Any) -> Any:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import wasmtime
 
@@ -33,6 +35,23 @@ def test_the_inner_loop_is_mostly_multiply_adds_and_no_tile_spills(core):
     ]
     assert main in tiles
     assert [stores(loop) for loop in tiles if stores(loop)] == []
+
+
+@pytest.mark.parametrize(
+    ("target", "name", "unit", "pattern"),
+    [
+        *((c.target, c.family, "layers", MULTIPLY_ADD[c.family]) for c in CORES[:3] + CORES[6:]),
+        ("cortex-a55", "neon82", "int8", r"sdot.*\[\d\]"),
+        ("x86-64", "avx2", "int8", r"vpmaddwd.*ymm"),
+    ],
+)
+def test_the_tile_of_a_nets_layers_does_not_spill(target, name, unit, pattern):
+    recipe = shipped(target).recipe
+    family = families_of(recipe.platform.arch)[name]
+    listing = disassemble(replace(recipe, kernels=(name,)), unit)
+    loop = max(straight_loops(listing), key=lambda each: count(pattern, each))
+    assert count(pattern, loop) % (family.tall * family.wide) == 0 < count(pattern, loop)
+    assert stores(loop) == []
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ from benchkit.kernels.families import Family
 from benchkit.kernels.lang import (
     Pointer,
     at,
-    in_order,
     inlined,
     is_null,
+    keep_order,
     kernel,
     never_inline,
     stack,
@@ -66,14 +66,16 @@ def sweep(
             run, end = at(block, fields.BLOCK_WORDS), np.int32(block[fields.RUNS])
             for _ in range(end):
                 x, steps = at(a, run[0] >> shift), run[1] >> shift
-                turns = np.int32(steps >> 2)  # a `range` would take four registers on 32-bit Arm
+                # LLVM would regroup the integer sums of several steps, and run out of registers.
+                unrolled = 0 if arithmetic == Arithmetic.PAIRS else steps & -UNROLL
+                turns = np.int32(unrolled >> 2)  # a `range` would take four registers on 32-bit Arm
                 while turns:
                     turns = np.int32(turns - 1)
                     for v in range(0, vectors, max(1, PANEL // cpu.lanes)):
                         prefetch(wanted, b_offsets[v])
                     _turn(cpu, arithmetic, rows, vectors, sums, x, a_offsets, y, b_offsets)
                     x, y, wanted = at(x, UNROLL), at(y, UNROLL * PANEL), at(wanted, pace)
-                for _ in range(steps & 3):
+                for _ in range(steps - unrolled):
                     _step(cpu, arithmetic, rows, vectors, sums, x, a_offsets, y, b_offsets)
                     x, y = at(x, 1), at(y, PANEL)
                 run = at(run, 2)
@@ -105,30 +107,24 @@ def _turn(
     b: Pointer,
     b_offsets: Pointer,
 ) -> None:
-    """Four steps. With lanes to multiply by and 32 registers, one load of A serves them all."""
-    if not (cpu.by_lane and cpu.wide > 2):
-        for step in range(UNROLL):
-            if cpu.in_order:
-                prefetch(b, (_STEPS_AHEAD + step) * PANEL)
-            x, y = at(a, step), at(b, step * PANEL)
-            _step(cpu, arithmetic, rows, vectors, sums, x, a_offsets, y, b_offsets)
-            in_order()
-        return
+    """Four steps. With lanes to multiply by, one load of A serves them all."""
     loaded = registers(cpu)
-    for row in range(rows):
+    for row in range(rows if cpu.by_lane else 0):
         loaded[row] = load_operand(cpu, arithmetic, at(a, a_offsets[row]))
-    # An in-order core stalls at each change from multiplying to loading, so steps load in pairs.
-    for pair in range(0, UNROLL, 2):
-        for index in range(2 * vectors):
-            offset = (pair + index // vectors) * PANEL + b_offsets[index % vectors]
-            if index % vectors == 0:
-                prefetch(b, offset + _STEPS_AHEAD * PANEL)
-            loaded[rows + index] = load(cpu, b, offset)
-        for step in range(2):
+    for step in range(UNROLL):
+        if cpu.in_order:
+            prefetch(b, _STEPS_AHEAD * PANEL)
+        if cpu.by_lane:
+            for v in range(vectors):
+                loaded[rows + v] = load(cpu, b, b_offsets[v])
             for index in range(rows * vectors):
-                x = repeat_lane(cpu, arithmetic, loaded[index // vectors], pair + step)
-                y = loaded[rows + step * vectors + index % vectors]
+                x = repeat_lane(cpu, arithmetic, loaded[index // vectors], step)
+                y = loaded[rows + index % vectors]
                 sums[index] = multiply_add(cpu, arithmetic, x, y, sums[index])
+        else:
+            _step(cpu, arithmetic, rows, vectors, sums, at(a, step), a_offsets, b, b_offsets)
+        b = at(b, PANEL)
+        keep_order()
 
 
 @inlined
