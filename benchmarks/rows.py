@@ -1,0 +1,75 @@
+"""What the benchmarks of nets and of language models share."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from benchkit import cache, console
+from benchkit.boards.probe import Probe, recipe_for
+from benchkit.build.bundle import BuiltBench, Bundle
+from benchkit.build.tree import Request, build_benches
+from benchkit.config.benches import Llm, Net
+from benchkit.measure.deployment import Deployment
+from benchkit.measure.metrics import PEAK_MEMORY, bench_metrics
+from benchkit.measure.sample import NATIVE, insist, take_sample
+from benchkit.tasks.selection import Selection
+from benchkit.tasks.stages import prepared
+
+Row = dict[str, str]
+
+
+def row(
+    work: str, ours: str, target: str, threads: str = "", peer: str = "", ratio: str = ""
+) -> Row:
+    columns = "work", "threads", "ours", "peer", "ratio", "target"
+    return dict(zip(columns, (work, threads, ours, peer, ratio, target), strict=True))
+
+
+@contextmanager
+def deployed(serial: Sequence[Net | Llm]) -> Iterator[Deployment]:
+    """On this machine, in aot mode, for one thread and for two."""
+    (access,) = Selection.parse([], None, "aot").accesses(False, None)
+
+    def build(probe: Probe) -> Bundle:
+        benches = [
+            replace(each, threads=n) for each in serial for n in (1, 2)[: probe.physical_cores]
+        ]
+        bundle = build_benches(benches, Request(recipe_for(access.target)))
+        for problem in (*bundle.failed, *bundle.skipped):
+            insist(problem)
+        return bundle
+
+    with prepared(access, build) as deployment:
+        yield deployment
+
+
+def memory(name: str, deployment: Deployment, bench: BuiltBench, weight_bytes: int) -> Row:
+    sample = insist(take_sample(deployment, bench, NATIVE))
+    peak = bench_metrics(bench, [sample])[bench.name.metric(PEAK_MEMORY)].value
+    # The arena is the KV cache and the live tensors.
+    bound = 1.15 * (weight_bytes + sample.arena_bytes) + 16e6
+    shown = console.amount(peak), "<= 1x", str(bench.threads), console.amount(bound)
+    return row(f"{name} peak memory, against its bound", *shown, f"{peak / bound:.2f}x")
+
+
+def build_times(name: str, kind: str, path: Path, dims: Mapping[str, int]) -> Iterator[Row]:
+    """Of the whole command, from an empty cache: lowering, compiling and linking."""
+    lines = ["[[bench]]", f'kind = "{kind}"', 'name = "x"', f"model = {json.dumps(str(path))}"]
+    lines += [f"dims.{json.dumps(dim)} = {size}" for dim, size in dims.items()]
+    with tempfile.TemporaryDirectory() as scratch:
+        manifest = Path(scratch) / "suite.toml"
+        manifest.write_text("\n".join(lines))
+        command = [sys.executable, "-m", "invoke", "build", "--mode", "aot", "--manifest"]
+        environment = {**os.environ, cache.VARIABLE: str(Path(scratch) / "cache")}
+        for state, limit in (("cold", 30), ("cached", 1)):
+            started = time.perf_counter()
+            subprocess.run([*command, manifest], env=environment, check=True, capture_output=True)
+            took = time.perf_counter() - started
+            yield row(f"{name} build, {state}", f"{took:.1f} s", f"<= {limit} s")
