@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 from benchkit import cache, console
-from benchkit.boards.probe import Probe
+from benchkit.boards.probe import Probe, recipe_for
 from benchkit.build.bundle import BuiltBench, Bundle
 from benchkit.build.tree import Request, build_benches
 from benchkit.config.benches import Llm
@@ -77,7 +77,7 @@ def _rows_of(model: str, peer: LlamaCpp, rounds: int, builds: bool) -> Iterator[
     def build(probe: Probe) -> Bundle:
         serial = Llm(BenchName("llm", name, "cpu"), path)
         benches = [replace(serial, threads=n) for n in (1, 2)[: probe.physical_cores]]
-        bundle = build_benches(benches, Request(access.target.recipe))
+        bundle = build_benches(benches, Request(recipe_for(access.target)))
         for problem in (*bundle.failed, *bundle.skipped):
             insist(problem)
         return bundle

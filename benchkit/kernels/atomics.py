@@ -29,6 +29,12 @@ def atomic_add(_: Any, pointer: Any, amount: Any) -> Any:
 
 
 @primitive
+def atomic_swap(_: Any, pointer: Any, value: Any) -> Any:
+    signature = types.int32(pointer, types.int32)
+    return signature, lambda _c, builder, _s, a: builder.atomic_rmw("xchg", *a, "seq_cst")
+
+
+@primitive
 def pause(_: Any, cpu: Any) -> Any:
     def emit(context: Any, builder: Any, *_: Any) -> Any:
         if hint := _PAUSE.get(cpu.family.arch):

@@ -50,17 +50,18 @@ def _share_out(cpu: Family, team: Pointer, call: Pointer) -> None:
     if parts > 1:
         teams.fork(team, call, parts)
     run_part(cpu, team, call, 0, parts)
-    if parts > 1:
-        teams.join(cpu, team, parts)
+    for part in range(1, parts):
+        if teams.claim(team, part):
+            run_part(cpu, team, call, part, parts)
+        else:
+            teams.join(cpu, team, part)
 
 
 @kernel
 def work(cpu: Family, team: Pointer, thread: int) -> None:
     """The life of every thread but the first. It ends with the process."""
-    orders = 0
     while True:
-        call, parts = teams.next_order(cpu, team, thread, orders)
-        orders += 1
+        call, parts = teams.next_order(cpu, team, thread)
         run_part(cpu, team, call, thread, parts)
         teams.report_done(team, thread)
 

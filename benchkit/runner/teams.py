@@ -2,12 +2,14 @@
 
 A team is one block of memory: the words below, a mailbox for each thread, then each thread's
 scratch. A waiting thread spins for a while and then sleeps; with more threads than cores it
-sleeps at once, since spinning would keep the awaited thread off its core.
+sleeps at once, since spinning would keep the awaited thread off its core. An order that is still
+untaken when the first thread is free goes to that thread, so a core that another process holds,
+or a thread that has to wake up, holds nothing up.
 """
 
 import numpy as np
 
-from benchkit.kernels.atomics import atomic_add, atomic_load, pause
+from benchkit.kernels.atomics import atomic_add, atomic_load, atomic_swap, pause
 from benchkit.kernels.families import Family
 from benchkit.kernels.lang import (
     Pointer,
@@ -26,10 +28,11 @@ from benchkit.runner.protocol import MAX_THREADS
 
 THREADS, SLOT, _SPINS, _PROGRAM, _MEMORY = range(5)
 
-# A mailbox is two signals, each on cache lines of its own: orders in, and orders done.
+# A mailbox is two signals, each on cache lines of its own: an open order, and orders done.
 _SIGNAL_WORDS = 16
 _COUNT, _SLEEPING = range(2)  # as int32
-_CALL, _PARTS, _CORE, _EXPECTED = range(1, 5)  # after the first signal's two
+_CALL, _PARTS, _CORE = range(1, 4)  # after the first signal's two
+_TAKEN = 8  # orders that the thread took. Only the first thread uses this cache line.
 _PAGE = 4096
 _HEADER_BYTES = (MAX_THREADS + 1) * 2 * _SIGNAL_WORDS * layout.WORD // _PAGE * _PAGE + _PAGE
 _SPINS_BEFORE_SLEEP = 200_000  # a few milliseconds: longer than most serial calls
@@ -134,22 +137,32 @@ def fork(team: Pointer, call: Pointer, parts: int) -> None:
         inbox = _inbox(team, thread)
         store_pointer(at(inbox, _CALL), call)
         inbox[_PARTS] = parts
-        inbox[_EXPECTED] += 1
         _raise(inbox)
 
 
+@inlined
+def claim(team: Pointer, thread: int) -> bool:
+    """Whether that thread's order was still open. Whoever finds it so has to carry it out."""
+    is_open = at(view(_inbox(team, thread), np.int32), _COUNT)
+    return bool(atomic_load(is_open) != 0 and atomic_swap(is_open, 0) != 0)
+
+
 @kernel
-def join(cpu: Family, team: Pointer, parts: int) -> None:
-    for thread in range(1, parts):
-        # Its count of reports runs one ahead of its orders, for the one that it made on starting.
-        _await(cpu, team, _outbox(team, thread), _inbox(team, thread)[_EXPECTED])
+def join(cpu: Family, team: Pointer, thread: int) -> None:
+    """Wait for a thread that has claimed its order."""
+    inbox = _inbox(team, thread)
+    inbox[_TAKEN] += 1
+    # Its count of reports runs one ahead of its orders, for the one that it made on starting.
+    _await(cpu, team, _outbox(team, thread), inbox[_TAKEN])
 
 
 @inlined
-def next_order(cpu: Family, team: Pointer, thread: int, taken: int) -> tuple[Pointer, int]:
+def next_order(cpu: Family, team: Pointer, thread: int) -> tuple[Pointer, int]:
     inbox = _inbox(team, thread)
-    _await(cpu, team, inbox, taken)
-    return load_pointer(at(inbox, _CALL), np.int64), inbox[_PARTS]
+    while True:
+        _await(cpu, team, inbox, 0)
+        if claim(team, thread):
+            return load_pointer(at(inbox, _CALL), np.int64), inbox[_PARTS]
 
 
 @inlined

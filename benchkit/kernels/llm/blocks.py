@@ -17,7 +17,7 @@ from benchkit.kernels.llm.methods import Method, method_of
 from benchkit.kernels.simd import call_llvm
 
 _LINE = 64
-_AHEAD = 2048  # bytes of weights that are on their way from memory
+_AHEAD = 3072  # bytes of weights that are on their way from memory
 
 
 def _record_bytes(method: Method) -> int:

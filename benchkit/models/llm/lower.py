@@ -23,7 +23,6 @@ from benchkit.models.program import ProgramBuilder
 from benchkit.models.tensor import F16, I8, I32, I64, Array, Tensor
 
 CHUNK = 192  # tokens of a prompt that go through at once: whole tiles in every family
-TOLERANCE = 3  # times the quantisation error that the reference shows
 
 
 def lower_llm(bench: Llm, path: Path, program: ProgramBuilder) -> str:
@@ -123,7 +122,7 @@ class Script:
     def _expect(self, tensor: Tensor, logits: Array, passage: Passage) -> None:
         # With the largest as its floor, the runner's relative tolerance is an absolute one.
         floor = float(np.abs(logits).max()) or 1.0
-        self._program.output(tensor, logits, TOLERANCE * passage.error / floor, floor)
+        self._program.output(tensor, logits, passages.MARGIN * passage.error / floor, floor)
 
     @contextmanager
     def _loop(self, turns: int, start: int, step: int) -> Iterator[None]:

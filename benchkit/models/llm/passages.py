@@ -11,6 +11,7 @@ from benchkit.models.llm.reference import Reference, Text
 from benchkit.models.tensor import F32, I32, Array
 
 WINDOW = 32  # positions, at least, over which the quantisation error is found
+MARGIN = 3  # what a board may differ by, as a multiple of that error
 _GREEDY_WORK = 2 * 10**10  # parameters times tokens: a few seconds of the reference's time
 _FLOAT_ERROR = 1e-4  # of the largest logit: what f32 sums in another order may differ by
 
@@ -19,6 +20,7 @@ _FLOAT_ERROR = 1e-4  # of the largest logit: what f32 sums in another order may 
 class Passage:
     tokens: Array
     error: float  # the most that quantisation moved a logit
+    near: float  # two highest logits this close could change places
     logits: Mapping[int, Array]  # after that many tokens
     # After each token, or NaN where no bench looks: the two highest logits, and whose the first is.
     highest: Array
@@ -27,7 +29,7 @@ class Passage:
 
     @property
     def is_near_tie(self) -> Array:
-        return np.asarray(self.highest - self.runner_up <= 2 * self.error)
+        return np.asarray(self.highest - self.runner_up <= self.near)
 
 
 def prompt(reference: Reference, lengths: Collection[int]) -> Passage:
@@ -60,7 +62,7 @@ def examine(
 ) -> Passage:
     texts = [Text(reference, len(tokens), rounded=rounded) for rounded in (False, True)]
     states, wanted = [text.extend(tokens) for text in texts], sorted(positions)
-    error = 0.0
+    error = gap_error = 0.0
     logits: dict[int, Array] = {}
     top, best = np.full((len(tokens), 2), np.nan, F32), np.zeros(len(tokens), I32)
     for rows in (wanted[at:][: 4 * WINDOW] for at in range(0, len(wanted), 4 * WINDOW)):
@@ -70,6 +72,10 @@ def examine(
                 f"its logits are not finite, so its weights are damaged or overflow. {AGAIN}"
             )
         error = max(error, np.abs(exact - rounded).max(), _FLOAT_ERROR * np.abs(exact).max())
-        top[rows], best[rows] = np.partition(exact, -2)[:, -2:], exact.argmax(axis=1)
+        leaders = np.argpartition(exact, -2)[:, -2:]
+        top[rows], best[rows] = np.take_along_axis(exact, leaders, 1), exact.argmax(axis=1)
+        moved = np.take_along_axis(rounded, leaders, 1) - top[rows]
+        gap_error = max(gap_error, np.abs(np.diff(moved)).max())
         logits |= {at + 1: exact[i].copy() for i, at in enumerate(rows) if at + 1 in lengths}
-    return Passage(tokens, float(error), logits, top[:, 1], top[:, 0], best)
+    near = max(error, MARGIN * gap_error)
+    return Passage(tokens, float(error), float(near), logits, top[:, 1], top[:, 0], best)
