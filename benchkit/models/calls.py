@@ -82,6 +82,27 @@ def reshape(program: ProgramBuilder, x: Tensor, shape: Shape) -> Tensor:
     return x.reshaped(shape) or reshape(program, copy(program, x), shape)
 
 
+def regroup(program: ProgramBuilder, x: Tensor, shape: Shape) -> Tensor:
+    """Like `reshape`, but a copy keeps the order in memory, such as channels last, where it can."""
+    if view := x.reshaped(shape):
+        return view
+    # Axes that are split or merged together move as a block, which starts where both shapes do.
+    old, new = ([math.prod(each[:axis]) for axis in range(len(each))] for each in (x.shape, shape))
+    starts = set(old) & set(new)
+
+    def fastest_step(axis: int) -> float:
+        block = max(start for start in starts if start <= new[axis])
+        end = min((start for start in starts if start > block), default=x.size)
+        mine = (a for a in range(x.ndim) if block <= old[a] < end and x.shape[a] > 1)
+        return min((abs(x.strides[a]) or math.inf for a in mine), default=math.inf)
+
+    result = empty_in_order(
+        program, shape, sorted(range(len(shape)), key=lambda a: -fastest_step(a))
+    )
+    copy(program, x, reshape(program, result, x.shape))
+    return result
+
+
 def unit_step(program: ProgramBuilder, x: Tensor) -> Tensor:
     """With neighbours along its last axis side by side."""
     return x if x.shape[-1] == 1 or x.strides[-1] == 1 else copy(program, x)

@@ -109,3 +109,16 @@ def test_gather_takes_negative_indices_and_tables_of_any_width(key):
             taken = calls.gather(program, narrow, program.input(indices), axis)
             program.output(taken, narrow.take(indices, axis), 0, 0)
     rig(key).check(program)
+
+
+def test_any_view_is_reshaped_as_numpy_does(key):
+    rng, program = np.random.default_rng(6), rig(key).builder(FencedBuilder)
+    for _ in range(60):
+        x, values = random_view(program, rng, tuple(rng.choice([1, 2, 3, 4, 6], 4).tolist()))
+        shape, left = [], x.size
+        for _ in range(rng.integers(5)):
+            shape.append(int(rng.choice([n for n in range(1, 13) if left % n == 0])))
+            left //= shape[-1]
+        result = calls.regroup(program, x, (*shape, left))
+        program.output(calls.copy(program, result), values.reshape(*shape, left), 0, 0)
+    rig(key).check(program)

@@ -73,6 +73,7 @@ def test_operators_take_channels_that_are_last_in_memory(tmp_path):
         g.Add(g.conv(x, 8, 8, 1, 1), g.ReduceMax(x, axes=[1])),
         g.Mul(g.Relu(g.conv(x, 8, 8, 1, 1)), -2.0),
         g.InstanceNormalization(x, weights(8), weights(8, seed=1)),
+        g.Relu(g.BatchNormalization(x, *[abs(weights(8, seed=seed)) for seed in range(4)])),
         g.LRN(x, size=3, alpha=0.5),
         g.Softmax(x, axis=1),
         g.ReduceMean(x, axes=[0, 2]),

@@ -12,7 +12,7 @@ from benchkit.models.layers.geometry import Geometry, grid
 from benchkit.models.layers.pending import Finish, Pending
 from benchkit.models.layers.product import by_group, table
 from benchkit.models.program import ProgramBuilder, float_words
-from benchkit.models.tensor import Array, Tensor, dense_strides
+from benchkit.models.tensor import F32, Array, Tensor, dense_strides
 
 
 def depthwise(program: ProgramBuilder, x: Tensor, weights: Array, geometry: Geometry) -> Pending:
@@ -24,6 +24,13 @@ def depthwise(program: ProgramBuilder, x: Tensor, weights: Array, geometry: Geom
 
     shape = (x.shape[0], x.shape[-1], *geometry.output)
     return Pending(program, shape, 1, write, takes_residual=False)
+
+
+def unchanged(program: ProgramBuilder, x: Tensor) -> Pending:
+    """`x` as a layer, so that a scale, a shift and a clip after it take one pass together."""
+    ones, none = (1,) * (x.ndim - 2), (0,) * (x.ndim - 2)
+    geometry = Geometry(x.shape[2:], ones, ones, ones, none, none)
+    return depthwise(program, x.moved(1, -1), np.ones((1, x.shape[1]), F32), geometry)
 
 
 def pool(

@@ -7,6 +7,7 @@ import numpy as np
 from benchkit.kernels.codes import Function
 from benchkit.models import calls, reductions
 from benchkit.models.calls import Value, elementwise
+from benchkit.models.layers import windows
 from benchkit.models.layers.pending import Finish, Pending, combine, settled
 from benchkit.models.nets.graph import Node
 from benchkit.models.nets.operators.registry import FUSED, Operand, along, axes_of, operator
@@ -92,6 +93,8 @@ def _batch_norm(program: ProgramBuilder, node: Node, x: Operand, *rows: Operand)
         return _affine(
             program, apply(Function.SUB, settled(x), mean), apply(Function.DIV, gain, spread), bias
         )
+    if isinstance(x, Tensor) and x.ndim > 2 and x.shape[1] > 1 and x.strides[1] == 1:
+        x = windows.unchanged(program, x)
     factor = np.asarray(gain) / np.sqrt(np.asarray(variance, float) + _epsilon(node))
     shift = np.asarray(bias) - np.asarray(mean) * factor
     return _affine(program, x, np.asarray(factor, F32), np.asarray(shift, F32))

@@ -48,7 +48,7 @@ def axes_of(axes: Iterable[int], rank: int) -> list[int]:
 
 def reshaped(program: ProgramBuilder, x: Value, shape: Iterable[int]) -> Value:
     return (
-        calls.reshape(program, x, tuple(shape))
+        calls.regroup(program, x, tuple(shape))
         if isinstance(x, Tensor)
         else x.reshape(tuple(shape))
     )
