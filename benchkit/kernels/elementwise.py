@@ -133,7 +133,7 @@ def _unary(function: int, x: Vector, a: float, b: float) -> Vector:
     if function == Function.SIGMOID:
         return functions.sigmoid(x)
     if function == Function.SWISH:
-        return x * functions.sigmoid(x * a)
+        return functions.swish(x, a)
     if function == Function.HARD_SIGMOID:
         return clamp(fma(x, a, b), 0.0, 1.0)
     if function == Function.HARD_SWISH:

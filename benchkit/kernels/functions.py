@@ -84,6 +84,12 @@ def sigmoid(x: Vector) -> Vector:
 
 
 @inlined
+def swish(x: Vector, slope: float) -> Vector:
+    taylor, n = _exp_parts(clamp(x * -slope, _NEGLIGIBLE, 88.0))
+    return x / fma(taylor, power_of_two(n), 1.0)
+
+
+@inlined
 def _erfc(size: Vector) -> Vector:
     """Abramowitz and Stegun 7.1.26."""
     t = 1.0 / fma(size, 0.3275911, 1.0)

@@ -114,5 +114,5 @@ def test_the_fences_catch_a_write_past_the_end():
 
 def test_every_family_is_run_by_some_test():
     tested = {(shipped(name).recipe.platform.arch, family) for name, _, family in RIGS.values()}
-    # No emulator has VNNI. The local rig runs that family on a CPU that does.
+    # qemu has no VNNI. The local rig runs that family on a CPU that does.
     assert {(each.arch, each.name) for each in FAMILIES} - tested == {("x86_64", "avx512vnni")}

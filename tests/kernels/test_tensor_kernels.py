@@ -58,6 +58,8 @@ def test_functions_are_accurate_from_tiny_to_saturating_arguments(key):
     x = np.linspace(-12, 12, 999, dtype="f4")
     gelu = x * (1 + UNARY[Function.ERF](x.astype("f8") / 2**0.5)) / 2
     program.output(calls.elementwise(program, Function.GELU, x), gelu, 1e-6, 1)
+    swish = calls.elementwise(program, Function.SWISH, 9 * x, constants=(1.5, 0))
+    program.output(swish, 9 * x / (1 + np.exp(-13.5 * x.astype("f8"))), 1e-6, 1)
     huge = np.array([-3e38, -200, 200, 3e38], "f4")
     for function, limits in (
         (Function.ERF, (-1, 1)),

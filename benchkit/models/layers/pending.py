@@ -139,7 +139,16 @@ def combine(
     return calls.elementwise(program, function, settled(x), settled(y))
 
 
+def activate(
+    program: ProgramBuilder, function: Function, x: Value | Lazy, a: float = 0, b: float = 0
+) -> Tensor:
+    """A function of one operand. It overwrites a layer's output, which nothing else reads."""
+    source = calls.floats(program, settled(x))
+    out = source if isinstance(x, Pending) else None
+    return calls.elementwise(program, function, source, constants=(a, b), out=out)
+
+
 def clip(program: ProgramBuilder, x: Value | Lazy, low: float, high: float) -> Value | Lazy:
     if isinstance(x, Pending) and (fused := x.clamped(low, high)):
         return fused
-    return calls.elementwise(program, Function.CLIP, settled(x), constants=(low, high))
+    return activate(program, Function.CLIP, x, low, high)

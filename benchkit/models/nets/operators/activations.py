@@ -4,7 +4,7 @@ from functools import partial
 from benchkit.kernels.codes import Function
 from benchkit.models import reductions
 from benchkit.models.calls import Value, elementwise
-from benchkit.models.layers.pending import clip, settled
+from benchkit.models.layers.pending import activate, clip, settled
 from benchkit.models.nets.graph import Node
 from benchkit.models.nets.operators.registry import FUSED, Operand, axes_of, operator
 from benchkit.models.program import ProgramBuilder
@@ -47,29 +47,29 @@ def _thresholded(program: ProgramBuilder, node: Node, x: Value) -> Value:
     return elementwise(program, Function.KEEP, x, above)
 
 
-@operator("HardSigmoid")
-@operator("benchkit.HardGate", table=FUSED)
-def _hard(program: ProgramBuilder, node: Node, x: Value) -> Value:
+@operator("HardSigmoid", lazy=True)
+@operator("benchkit.HardGate", lazy=True, table=FUSED)
+def _hard(program: ProgramBuilder, node: Node, x: Operand) -> Value:
     function = Function.HARD_SIGMOID if node.op == "HardSigmoid" else Function.HARD_SWISH
     line = node.attributes.get("alpha", 0.2), node.attributes.get("beta", 0.5)
-    return elementwise(program, function, x, constants=line)
+    return activate(program, function, x, *line)
 
 
-@operator("HardSwish")
-def _hard_swish(program: ProgramBuilder, _: Node, x: Value) -> Value:
-    return elementwise(program, Function.HARD_SWISH, x, constants=(1 / 6, 0.5))
+@operator("HardSwish", lazy=True)
+def _hard_swish(program: ProgramBuilder, _: Node, x: Operand) -> Value:
+    return activate(program, Function.HARD_SWISH, x, 1 / 6, 0.5)
 
 
-@operator("Swish")
-def _swish(program: ProgramBuilder, node: Node, x: Value) -> Value:
-    return elementwise(program, Function.SWISH, x, constants=(node.attributes.get("alpha", 1), 0))
+@operator("Swish", lazy=True)
+def _swish(program: ProgramBuilder, node: Node, x: Operand) -> Value:
+    return activate(program, Function.SWISH, x, node.attributes.get("alpha", 1))
 
 
-@operator("Gelu")
-def _gelu(program: ProgramBuilder, node: Node, x: Value) -> Value:
-    apply = partial(elementwise, program)
+@operator("Gelu", lazy=True)
+def _gelu(program: ProgramBuilder, node: Node, operand: Operand) -> Value:
     if node.attributes.get("approximate") != b"tanh":
-        return apply(Function.GELU, x)
+        return activate(program, Function.GELU, operand)
+    apply, x = partial(elementwise, program), settled(operand)
     # (1 + tanh(u)) / 2 is sigmoid(2u).
     slope = 2 * math.sqrt(2 / math.pi)
     square = apply(Function.MUL, apply(Function.MUL, x, x), 0.044715 * slope)
