@@ -17,7 +17,7 @@ from benchkit.kernels.llm.methods import Method, method_of
 from benchkit.kernels.simd import call_llvm
 
 _LINE = 64
-_AHEAD = 3072  # bytes of weights that are on their way from memory
+_AHEAD = 1024  # bytes of weights that are on their way from memory
 
 
 def _record_bytes(method: Method) -> int:
@@ -77,11 +77,20 @@ def store_quants(_: Any, cpu: Any, kind: Any, quants: Any, index: Any, vector: A
 
 @primitive
 def add_blocks(
-    _: Any, cpu: Any, kind: Any, rows: Any, blocks: Any, panel: Any, records: Any, sums: Any
+    _: Any,
+    cpu: Any,
+    kind: Any,
+    rows: Any,
+    blocks: Any,
+    gap: Any,
+    panel: Any,
+    records: Any,
+    sums: Any,
 ) -> Any:
     """`sums[rows][PANEL] +=` activations times a panel. `rows` is 1, or the format's `tile_rows`.
 
-    Block by block, `records` has one for each row.
+    Block by block, `records` has one for each row. If `gap` is not 0, a single row is also
+    multiplied by the panel that many bytes further on, into a second row of `sums`.
     """
     family = cpu.family
 
@@ -101,7 +110,7 @@ def add_blocks(
         builder.position_at_end(done)
         return context.get_dummy_value()
 
-    return types.none(cpu, *[types.int64] * 3, panel, records, sums), emit
+    return types.none(cpu, *[types.int64] * 4, panel, records, sums), emit
 
 
 class _Tile:
@@ -111,24 +120,30 @@ class _Tile:
         self.e, self.method, self.word = e, method, formats.word_of(e.family.arch)
         self.rows, self.vectors = range(rows), range(vectors)
 
-    def loop(self, blocks: Any, panel: Any, records: Any, sums: Any) -> None:
+    def loop(self, blocks: Any, gap: Any, panel: Any, records: Any, sums: Any) -> None:
         """One loop for blocks and for a block's columns, which keeps LLVM from unrolling those."""
         b, size = self.e.b, BLOCK_BYTES[self.method.kind]
         width = len(self.vectors) * self.e.lanes
         turns = PANEL // width
 
-        def moved(pointer: Any, count: Any, step: int) -> Any:
-            return b.gep(b.bitcast(pointer, cgutils.voidptr_t), [b.mul(count, count.type(step))])
-
         word = I32 if self.e.family.arch in ("arm", "wasm32") else blocks.type
-        with cgutils.for_range(b, b.mul(b.trunc(blocks, word), word(turns))) as loop:
-            block, turn = b.udiv(loop.index, word(turns)), b.urem(loop.index, word(turns))
-            if len(self.rows) == 1:
-                self._prefetch(moved(panel, loop.index, size // turns), size // turns)
-            start = moved(panel, block, size)
+        blocks, gap = b.trunc(blocks, word), b.trunc(gap, word)
+
+        def moved(pointer: Any, count: Any, step: Any) -> Any:
+            step = word(step) if isinstance(step, int) else step
+            return b.gep(b.bitcast(pointer, cgutils.voidptr_t), [b.mul(count, step)])
+
+        is_single = len(self.rows) == 1
+        twice = b.zext(b.icmp_signed("!=", gap, word(0)), word) if is_single else word(0)
+        with cgutils.for_range(b, b.mul(b.shl(blocks, twice), word(turns))) as loop:
+            visit, turn = b.udiv(loop.index, word(turns)), b.urem(loop.index, word(turns))
+            block, stream = b.lshr(visit, twice), b.and_(visit, twice)
+            start = moved(moved(panel, block, size), stream, gap)
+            if is_single:
+                self._prefetch(moved(start, turn, size // turns), size // turns)
             self.planes = {each: moved(start, turn, each * width) for each in (1, 2, 4)}
             self.records = moved(records, block, len(self.rows) * _record_bytes(self.method))
-            self.sums = moved(sums, turn, 4 * width)
+            self.sums = moved(moved(sums, turn, 4 * width), stream, 4 * PANEL)
             # Q6_K has a scale for each half of a block.
             count = BLOCK // self.word // (2 if self.method.kind == Format.Q6_K else 1)
             for run, first in enumerate(range(0, BLOCK // self.word, count)):
