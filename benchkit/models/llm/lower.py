@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchkit import console
 from benchkit.cache import key_of, known_digest
 from benchkit.config.benches import Llm
 from benchkit.kernels.codes import Kernel
@@ -19,10 +20,12 @@ from benchkit.models.llm.model import Model
 from benchkit.models.llm.passages import Passage
 from benchkit.models.llm.reference import Reference
 from benchkit.models.llm.rope import rotations
-from benchkit.models.program import ProgramBuilder
+from benchkit.models.program import ProgramBuilder, TooLargeError
 from benchkit.models.tensor import F16, I8, I32, I64, Array, Tensor
 
 CHUNK = 192  # tokens of a prompt that go through at once: whole tiles in every family
+MAX_CACHE_BYTES = 2**32  # the reference holds twice as much on the host
+_LONG_WORK = 10**12  # multiply-adds
 
 
 def lower_llm(bench: Llm, path: Path, program: ProgramBuilder) -> str:
@@ -37,14 +40,18 @@ def lower_llm(bench: Llm, path: Path, program: ProgramBuilder) -> str:
         if int(reading[2:]) > model.context
     ]
     longest = max(*pp, *tg, 1)
-    # A model that is too large fails here, before the reference has spent minutes on it.
-    program.empty((model.weight_bytes + _cache_bytes(model, longest),), I8)
+    _check_size(program, model, longest)
     with np.errstate(all="ignore"):  # damaged weights are reported by their logits
         reference = Reference(model, rotations(model, max(longest, passages.WINDOW)))
         prompt = passages.prompt(reference, pp) if pp else None
         text = passages.continuation(reference, tg) if tg else None
         del reference
         script = Script(program, model, longest, max(pp, default=1))
+    if not all(each.is_telling for each in (prompt, text) if each):
+        program.facts["warnings"].append(
+            "rounding alone changes this model's logits beyond recognition, so their check "
+            "shows little. Its weights may be untrained or damaged."
+        )
     if prompt:
         for length in pp:
             script.process(prompt, length)
@@ -52,6 +59,20 @@ def lower_llm(bench: Llm, path: Path, program: ProgramBuilder) -> str:
         for length in tg:
             script.generate(text, length)
     return key_of("llm", known_digest(path))
+
+
+def _check_size(program: ProgramBuilder, model: Model, positions: int) -> None:
+    """Before the reference has spent minutes on it."""
+    cache = _cache_bytes(model, positions)
+    program.empty((model.weight_bytes + cache,), I8)
+    if cache > MAX_CACHE_BYTES:
+        raise TooLargeError(
+            f"the KV cache of {positions} tokens takes {cache >> 20} MiB, and the limit is "
+            f"{MAX_CACHE_BYTES >> 20} MiB. Give `pp` and `tg` shorter lengths."
+        )
+    attention = positions * model.layers * model.heads * model.head
+    if (model.parameters + attention) * positions > _LONG_WORK:
+        console.progress("computing the reference's logits, which will take a minute or more")
 
 
 def _cache_bytes(model: Model, positions: int) -> int:

@@ -96,6 +96,8 @@ class Model:
         self.tensors = {
             name: _weights(name, each, content) for name, each in header.tensors.items()
         }
+        if self.weight_bytes > len(content):
+            raise damaged("its tensors overlap")
         self.output = "output" if "output.weight" in self.tensors else "token_embd"
 
     @property

@@ -28,6 +28,11 @@ class Passage:
     best: Array
 
     @property
+    def is_telling(self) -> bool:
+        """Whether logits of 0 would fail the check."""
+        return all(np.abs(each).max() > MARGIN * self.error for each in self.logits.values())
+
+    @property
     def is_near_tie(self) -> Array:
         return np.asarray(self.highest - self.runner_up <= self.near)
 
@@ -60,8 +65,9 @@ def _seeded(reference: Reference, count: int) -> Array:
 def examine(
     reference: Reference, tokens: Array, lengths: Collection[int], positions: Collection[int]
 ) -> Passage:
-    texts = [Text(reference, len(tokens), rounded=rounded) for rounded in (False, True)]
-    states, wanted = [text.extend(tokens) for text in texts], sorted(positions)
+    # Each cache goes as soon as its text has been read: logits need none.
+    states = [Text(reference, len(tokens), rounded=each).extend(tokens) for each in (False, True)]
+    texts, wanted = [Text(reference, 0, rounded=each) for each in (False, True)], sorted(positions)
     error = gap_error = 0.0
     logits: dict[int, Array] = {}
     top, best = np.full((len(tokens), 2), np.nan, F32), np.zeros(len(tokens), I32)

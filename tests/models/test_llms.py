@@ -1,0 +1,223 @@
+import os
+import random
+import struct
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from benchkit.errors import BenchkitError, UnfitError
+from benchkit.measure.sample import Budget
+from benchkit.models.llm import lower, passages, reference
+from benchkit.models.llm.model import Model
+from benchkit.models.llm.rope import rotations
+from benchkit.runner import layout
+from benchmarks.language_models import expect_peers_tokens
+from benchmarks.llama_cpp import MISSING, LlamaCpp
+from tests.support.llms import MIXED, QWEN, Tiny, lowered
+from tests.support.running import Rig, rig, shipped
+
+# In f32, where the tolerance is narrow enough to tell one rotation from another.
+EXACT = Tiny(kinds=("F32",))
+YARN = {"rope.scaling.type": "yarn", "rope.scaling.factor": 4.0}
+MODELS = {
+    "q8_0": Tiny(),
+    "q4_0, tied": Tiny(kinds=("Q4_0",), tied=True),
+    "q6_k": replace(MIXED, kinds=("Q6_K",), tied=True),
+    "mixed": MIXED,
+    "f16": Tiny(kinds=("F16",), tied=True),
+    "one layer, no grouping": Tiny(layers=1, kv_heads=4),
+    "one KV head": Tiny(heads=8, kv_heads=1, head=8),
+    "heads wider than the model": replace(EXACT, heads=3, kv_heads=3, head=100),
+    "qwen2": QWEN,
+    "qwen2 in f32": replace(QWEN, kinds=("F32",), tied=True),
+    "every bias": replace(EXACT, biased=("_q", "_k", "_v", "attn_output", "gate", "up", "down")),
+    "linear scaling": replace(EXACT, settings={"rope.scaling.factor": 2.5, "rope.freq_base": 5e2}),
+    "yarn": replace(EXACT, settings={**YARN, "rope.scaling.original_context_length": 128}),
+    "llama 3": replace(EXACT, tensors={"rope_freqs.weight": np.geomspace(1, 8, 8, dtype="f4")}),
+    "part of a head rotated": replace(EXACT, settings={"rope.dimension_count": 6}),
+}
+
+
+@pytest.fixture
+def write(tmp_path):
+    return lambda model: model.write(tmp_path / "model.gguf")
+
+
+def refusal(path, **lengths):
+    with pytest.raises(BenchkitError) as caught:
+        lowered(rig("local"), path, **lengths)
+    return str(caught.value)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_gives_the_references_logits_and_tokens(write, name):
+    program = lowered(rig("local"), write(MODELS[name]), pp=(1, 200), tg=(3, 40))
+    for threads in (1, 3):
+        rig("local").check(program, threads=threads)
+
+
+# llama.cpp refuses a Llama whose heads are only partly rotated.
+@pytest.mark.parametrize("name", [name for name in MODELS if "part" not in name])
+def test_a_model_gives_llama_cpps_logits_and_tokens(write, name):
+    peer = LlamaCpp.find() or pytest.skip(MISSING)
+    program = rig("local").builder()
+    assert expect_peers_tokens(program, peer, write(MODELS[name]), 70, 40) >= 10
+    rig("local").check(program)
+
+
+def test_random_shapes_and_lengths_give_the_references_logits(write):
+    rng = random.Random(7)
+    for seed in range(12):
+        kv_heads, layers = rng.randint(1, 3), rng.randint(1, 3)
+        sizes = {"heads": kv_heads * rng.randint(1, 7), "head": rng.randint(2, 70)}
+        sizes |= {key: rng.randint(8, 130) for key in ("width", "hidden", "vocabulary")}
+        model = replace(rng.choice([Tiny(), QWEN]), kinds=("F32", "F16"), seed=seed, **sizes)
+        path = write(replace(model, kv_heads=kv_heads, layers=layers))
+        pp = rng.choice([2, 32, 33, 129, lower.CHUNK, lower.CHUNK + 1, 2 * lower.CHUNK + 7])
+        program = lowered(rig("local"), path, (pp,), (rng.choice([1, 33, 131]),))
+        rig("local").check(program, threads=rng.randint(1, 5))
+
+
+@pytest.mark.parametrize("lengths", [{"pp": ()}, {"tg": ()}])
+@pytest.mark.parametrize("name", ["q8_0", "qwen2", "mixed"])
+def test_the_check_notices_rotations_that_are_off(write, monkeypatch, name, lengths):
+    class Stretched(lower.Decoder):
+        def __init__(self, program, model, table, rows):
+            super().__init__(program, model, table[np.arange(len(table)) // 2], rows)
+
+    monkeypatch.setattr(lower, "Decoder", Stretched)
+    assert rig("local").run(lowered(rig("local"), write(MODELS[name]), **lengths)).wrong_output
+
+
+def test_the_board_chooses_its_own_tokens_but_at_near_ties(write):
+    model = Model(write(Tiny()))
+    text = passages.continuation(reference.Reference(model, rotations(model, 40)), [40])
+    assert 20 < np.count_nonzero(~text.is_near_tie) < 40
+    step = int(np.flatnonzero(~text.is_near_tie)[5])
+    text.best[step] = text.tokens[step + 1] = (text.best[step] + 1) % model.vocabulary
+    program = rig("local").builder()
+    lower.Script(program, model, 40, 1).generate(text, 40)
+    assert f"element {step} of output 1 is" in rig("local").run(program).reason
+
+
+def test_a_model_too_large_to_keep_dequantised_is_checked_on_seeded_tokens(write, monkeypatch):
+    monkeypatch.setattr(reference, "MAX_KEPT", 0)
+    monkeypatch.setattr(reference, "_SLICE", 1000)
+    monkeypatch.setattr(reference, "_TOKENS", 16)
+    rig("local").check(lowered(rig("local"), write(Tiny())))
+
+
+def test_a_model_that_rounding_upsets_is_warned_of(write):
+    sharp = {f"blk.{n}.attn_norm.weight": np.full(64, 30, "f4") for n in range(4)}
+    assert lowered(rig("local"), write(Tiny())).facts["warnings"] == []
+    (warning,) = lowered(rig("local"), write(Tiny(layers=4, tensors=sharp))).facts["warnings"]
+    assert "their check shows little" in warning
+
+
+def test_laps_add_up_to_the_timed_batches(write):
+    program = lowered(rig("local"), write(Tiny()), pp=(200,), tg=(9,))
+    sample = rig("local").check(program, budget=Budget(0.02, 0.1, 3, 60))
+    laps, batches = sample.said.numbers("lap_ns"), sample.said.numbers("batch_ns")
+    assert program.facts["laps"] == {"pp200": [0, 2], "tg9": [2, 11]}
+    assert len(laps) == 11
+    assert 0.5 * sum(batches) < sum(laps) <= sum(batches)
+
+
+def test_weights_that_were_lost_give_a_wrong_output(write):
+    program = lowered(rig("local"), write(Tiny()))
+    damaged = replace(program, weights=[bytes(len(each)) for each in program.weights])
+    assert rig("local").run(damaged).wrong_output
+
+
+def test_weights_and_the_cache_are_held_once(write):
+    path = write(replace(MIXED, tied=True, layers=4, vocabulary=2048))
+    program = lowered(rig("local"), path, pp=(8, 16), tg=(30, 64))
+    header = struct.unpack_from(f"<{layout.HEADER_WORDS}q", program.code)
+    assert program.facts["kv_cache_bytes"]["tg64"] == 4 * 2 * 64 * 64 * 2
+    assert header[layout.H_WEIGHT_BYTES] < 1.05 * path.stat().st_size
+    assert header[layout.H_HOST_BYTES] - header[layout.H_WEIGHT_BYTES] < 200_000
+
+
+Q4_1 = np.zeros((64, 40), "u1"), "Q4_1"
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"architecture": "gemma"}, "cannot run the architecture 'gemma'. Choose a dense model"),
+        ({"settings": {"expert_count": 8}}, "'llama' with experts"),
+        (
+            {
+                "architecture": "phi3",
+                "tensors": {"a": Q4_1, "b": (np.zeros((1, 144), "u1"), "Q4_K")},
+            },
+            "the architecture 'phi3', or tensors in Q4_1, Q4_K. ",
+        ),
+        ({"settings": {"rope.scaling.type": "longrope"}}, "scaling 'longrope'"),
+        ({"settings": {"block_count": None}}, "llama.block_count is missing"),
+        ({"settings": {"block_count": 2**31}}, "must be a whole number from 1 to 512"),
+        ({"settings": {"attention.head_count": [4, 4]}}, "head_count is a list"),
+        ({"settings": {"attention.head_count_kv": 3}}, "cannot share 3 KV heads"),
+        ({"settings": {"attention.layer_norm_rms_epsilon": float("nan")}}, "epsilon is nan"),
+        ({"settings": {"feed_forward_length": 64}}, "is [64, 96], but its settings make [64, 64]"),
+        ({"tensors": {"blk.1.ffn_up.weight": None}}, "has no tensor blk.1.ffn_up.weight"),
+        ({"tensors": {"blk.0.attn_q_norm.weight": np.ones(16, "f4")}}, "would not use, such as"),
+        ({"tensors": {"output_norm.weight": np.full(64, np.nan, "f4")}}, "logits are not finite"),
+    ],
+)
+def test_a_model_that_cannot_run_is_refused_with_its_cause(write, changes, reason):
+    assert reason in refusal(write(Tiny(**changes)))
+
+
+def test_lengths_that_would_not_fit_are_refused_before_the_reference_runs(write):
+    model = Tiny(kinds=("F16",), width=8, hidden=8, kv_heads=4, head=512, context=2**20)
+    path = write(model)
+    assert "Give `pp` and `tg` shorter lengths" in refusal(path, pp=(2**19,))
+    with pytest.raises(UnfitError, match="32-bit board"):
+        lowered(Rig(shipped("cortex-a7")), path, pp=(2**18,))
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        (b"", "not a GGUF file"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (b"GGUF\0\0\0\3", "little-endian"),
+        (b"GGUF" + struct.pack("<IQQ", 3, 2**60, 1), "the limit is 16384"),
+        (b"GGUF" + struct.pack("<IQQQ", 3, 0, 1, 2**63), "header runs past the limit"),
+        (b"GGUF" + struct.pack("<IQQQIIQ", 3, 0, 1, 0, 9, 8, 2**40), "strings, and the limit"),
+        (b"GGUF" + struct.pack("<IQQQIIQ", 3, 0, 1, 0, 9, 9, 1), "elements of type 9"),
+    ],
+)
+def test_an_absurd_file_is_refused_quickly(tmp_path, content, reason):
+    (path := tmp_path / "model.gguf").write_bytes(content)
+    os.truncate(path, 2**33 if content else 0)
+    started = time.process_time()
+    assert reason in refusal(path)
+    assert time.process_time() - started < 2
+
+
+def test_a_cut_file_is_refused_wherever_it_ends(write):
+    path = write(Tiny())
+    size = path.stat().st_size
+    for length in sorted({*range(4, 2000, 23), *range(2000, size - 32, 3001)}, reverse=True):
+        os.truncate(path, length)
+        assert "Download or convert it again" in refusal(path)
+
+
+def test_a_damaged_header_is_refused_or_lowered_and_never_crashes(write):
+    rng, path = random.Random(3), write(Tiny(layers=1))
+    sound, refused = path.read_bytes(), 0
+    for _ in range(400):
+        content = bytearray(sound)
+        for _ in range(rng.randint(1, 2)):
+            content[rng.randrange(1300)] = rng.choice([0, 1, 2, 128, 255, rng.randrange(256)])
+        path.unlink()
+        path.write_bytes(content)
+        try:
+            lowered(rig("local"), path, pp=(2,), tg=())
+        except BenchkitError:
+            refused += 1
+    assert 200 < refused < 400
