@@ -78,7 +78,7 @@ def count_work(family: Family, kernel: PoolKernel, product: Product, plan: Plan)
         work["pack_row"] = m * blocks * layers
     if kernel.method in (Method.DIRECT, Method.STREAM):
         _count_column_walks(work, product, plan, strips, 4 if family.in_order else 1)
-    elif not product.prepacked:
+    else:
         _count_packing_b(work, family, kernel, product)
     if kernel.method == Method.PACKED and kernel.arithmetic == Arithmetic.FLOAT:
         work[_conversion(family, product)] += a_vectors + k * ceil_div(n, family.lanes)

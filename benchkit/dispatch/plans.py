@@ -21,7 +21,6 @@ class Product:
     a_column: int = 1
     b_row: int = 0
     b_column: int = 1
-    prepacked: bool = False
 
     @classmethod
     def dense(cls, m: int, k: int, n: int, dtype: DType = DType.F32) -> "Product":
@@ -56,9 +55,7 @@ def can_run(kernel: PoolKernel, product: Product) -> bool:
     needs_rows_of_a = kernel.method != Method.GENERIC
     needs_rows_of_b = kernel.method in (Method.DIRECT, Method.STREAM)
     return not (
-        product.prepacked
-        or (needs_rows_of_a and product.a_column != 1)
-        or (needs_rows_of_b and product.b_column != 1)
+        (needs_rows_of_a and product.a_column != 1) or (needs_rows_of_b and product.b_column != 1)
     )
 
 
@@ -70,13 +67,12 @@ def _balanced(total: int, most: int, unit: int) -> int:
 
 def make_plan(family: Family, kernel: PoolKernel, product: Product) -> Plan:
     m, k, n, method = product.m, product.k, product.n, kernel.method
-    columns = unit = columns_of(family, kernel)
+    columns = columns_of(family, kernel)
     if method in (Method.PACKED, Method.PANELS):
         steps, spread = STEPS[kernel.arithmetic], columns // kernel.vectors // family.lanes
         depth = _balanced(k, family.depth * steps, 4)
         whole_panels = math.lcm(columns, family.panel * spread)
         width = _balanced(n, family.block * spread * steps // depth, whole_panels)
-        unit = whole_panels if product.prepacked else columns
     elif method == Method.DIRECT:
         depth = _balanced(k, family.depth, 4)
         width = _balanced(n, family.block // depth, columns)
@@ -95,7 +91,7 @@ def make_plan(family: Family, kernel: PoolKernel, product: Product) -> Plan:
     )
     blocks = depth, width, strips * kernel.rows
     tiles = [_index(family, kernel, product, tile) for tile in edge_tiles(family, kernel, product)]
-    return Plan(method, kernel.arithmetic, kernel.rows, columns, *blocks, unit, 1, *tiles)
+    return Plan(method, kernel.arithmetic, kernel.rows, columns, *blocks, 1, *tiles)
 
 
 def edge_tiles(family: Family, kernel: PoolKernel, product: Product) -> list[Tile]:

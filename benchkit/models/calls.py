@@ -160,8 +160,8 @@ def elementwise(
     return out
 
 
-def matmul(program: ProgramBuilder, left: Value, right: Value, bias: Value | None = None) -> Tensor:
-    """NumPy's matmul for operands of two or more axes. A constant matrix is packed here, once.
+def matmul(program: ProgramBuilder, left: Value, right: Value) -> Tensor:
+    """NumPy's matmul for operands of two or more axes, by the pool's best kernel.
 
     f16 and i8 are taken only as dense tensors, and i8 gives i32.
     """
@@ -179,27 +179,19 @@ def matmul(program: ProgramBuilder, left: Value, right: Value, bias: Value | Non
         batch, m = (), result.size // n
         a, c = reshape(program, a, (m, k)), reshape(program, c, (m, n))
 
-    prepacked = isinstance(right, np.ndarray) and right.ndim == 2
-    if narrow:
-        if not (isinstance(right, Tensor) and right.is_dense and a.is_dense and bias is None):
-            raise ValueError(f"{a.dtype} products take two dense tensors and no bias")
-        b = right
-    elif isinstance(right, np.ndarray) and prepacked:
-        packed = program.constant(in_panels(right.astype(F32, copy=False), program.panel))
-        b = replace(packed, shape=(k, n), strides=(0, 0))
-    else:
-        b = floats(program, right)
-    row = None if bias is None else dense(program, floats(program, bias))
+    if narrow and not (isinstance(right, Tensor) and right.is_dense and a.is_dense):
+        raise ValueError(f"{a.dtype} products take two dense tensors")
+    b = right if narrow and isinstance(right, Tensor) else floats(program, right)
 
     # The stride of an axis of length 1 means nothing, and 1 suits the most kernels.
     a_strides = a.strides[-2], a.strides[-1] if k > 1 else 1
     b_strides = b.strides[-2], b.strides[-1] if n > 1 else 1
-    product = Product(m, k, n, DTYPES[a.dtype], *a_strides, *b_strides, prepacked)
+    product = Product(m, k, n, DTYPES[a.dtype], *a_strides, *b_strides)
     stacks = [replace(x, shape=x.shape[:-2], strides=x.strides[:-2]) for x in (c, a, b)]
     for (count,), (out, x, y) in loops(1, *(stack.broadcast(batch) for stack in stacks)):
         layout = count, m, k, n, *x.strides, *a_strides, *y.strides, *b_strides
         plans = _plans(program, product, count)
-        program.call(Kernel.MATMUL, [out, x, y, row], *layout, product.dtype, prepacked, *plans)
+        program.call(Kernel.MATMUL, [out, x, y], *layout, product.dtype, *plans)
     return result
 
 
@@ -217,13 +209,6 @@ def _plans(program: ProgramBuilder, product: Product, count: int) -> list[int]:
             plan = found[min(slot, len(found) - 1)].plan
             words += plan._replace(parts=plan.parts * count)
     return words
-
-
-def in_panels(b: Array, panel: int) -> Array:
-    """[..., K, N] as [..., panels, K, panel]."""
-    if spare := -b.shape[-1] % panel:
-        b = np.pad(b, [*[(0, 0)] * (b.ndim - 1), (0, spare)])
-    return b.reshape(*b.shape[:-1], b.shape[-1] // panel, panel).swapaxes(-2, -3)
 
 
 def gather(program: ProgramBuilder, value: Value, indices: Value, axis: int) -> Tensor:

@@ -44,9 +44,6 @@ def test_the_picks_follow_the_shape(family):
     assert pick(family, Product.dense(2000, 2000, 1)).startswith(
         ("dot", "matvec", *["direct"] * (family.lanes == 1))
     )
-    assert pick(family, Product(128, 384, 384, a_row=384, prepacked=True)).startswith(
-        ("packed", "panels")
-    )
 
 
 def test_native_arithmetic_is_picked_where_the_cpu_has_it():

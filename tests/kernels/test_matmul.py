@@ -26,7 +26,7 @@ THREADED = [key for key in RIGS if not key.startswith("wasm")]
 def add_product(program, rng, dtype, m, k, n):
     """Whole numbers, small enough that every order of summing gives exactly the same."""
     low, high = {"f4": (-4, 5), "f2": (-1, 2), "i1": (-128, 128)}[dtype]
-    a, b, row = (rng.integers(low, high, shape).astype(dtype) for shape in ((m, k), (k, n), (n,)))
+    a, b = (rng.integers(low, high, shape).astype(dtype) for shape in ((m, k), (k, n)))
     if dtype == "i1" and rng.random() < 0.3:
         a[...], b[...] = rng.choice([-128, 127], 2)
 
@@ -35,10 +35,8 @@ def add_product(program, rng, dtype, m, k, n):
             return program.constant(values.T.copy()).transposed((1, 0))
         return program.constant(values)
 
-    bias = row if dtype == "f4" and rng.random() < 0.4 else None
-    prepacked = dtype == "f4" and rng.random() < 0.2
-    product = calls.matmul(program, placed(a), b if prepacked else placed(b), bias)
-    program.output(product, a.astype("f8") @ b.astype("f8") + (0 if bias is None else bias), 0, 0)
+    product = calls.matmul(program, placed(a), placed(b))
+    program.output(product, a.astype("f8") @ b.astype("f8"), 0, 0)
 
 
 def awkward_products(runner):

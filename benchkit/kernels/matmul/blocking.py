@@ -1,8 +1,10 @@
-"""C = A·B (+ bias) by a plan: one blocking loop around whichever kernel the plan names.
+"""C = A·B by a plan: one blocking loop around whichever kernel the plan names.
 
 It is Goto's, turned for row-major C. A block of B stays in L2, and a strip of A stays in L1
 while the register tile sweeps across that block.
 """
+
+import numpy as np
 
 from benchkit.kernels.atomics import atomic_add, atomic_load
 from benchkit.kernels.families import Family
@@ -11,9 +13,9 @@ from benchkit.kernels.lang import (
     at,
     ceil_div,
     inlined,
-    is_null,
     kernel,
     never_inline,
+    null,
     share,
 )
 from benchkit.kernels.matmul import pool
@@ -37,14 +39,13 @@ def matmul(
     plan: Pointer,
     a: Pointer,
     b: Pointer,
-    bias: Pointer,
     c: Pointer,
     scratch: Pointer,
     claimed: Pointer,
     part: int,
     parts: int,
 ) -> None:
-    """One thread's part of a batch of products. C is dense; `bias` is a row of N, or null.
+    """One thread's part of a batch of products. C is dense.
 
     `claimed` is a counter that the threads share, and that starts at 0.
     """
@@ -60,12 +61,12 @@ def matmul(
     elif parts > 1:
         down = _threads_down(m, product[pool.K], n, plan, parts)
         top, bottom = share(m, plan[pool.ROWS], part % down, down)
-        left, right = share(n, plan[pool.UNIT], part // down, parts // down)
+        left, right = share(n, plan[pool.COLUMNS], part // down, parts // down)
     while first < last and top < bottom and left < right:
         x = input_at(a, dtype, first * product[pool.A_BATCH] + top * product[pool.A_ROW])
         y = input_at(b, dtype, first * product[pool.B_BATCH])
         z = output_at(c, dtype, (first * m + top) * n)
-        _blocks(cpu, product, plan, bottom - top, left, right, x, y, bias, z, scratch)
+        _blocks(cpu, product, plan, bottom - top, left, right, x, y, z, scratch)
         if on_demand:
             left, right = _claim(claimed, n, plan, parts)
         else:
@@ -75,7 +76,7 @@ def matmul(
 @inlined
 def _claim(claimed: Pointer, n: int, plan: Pointer, parts: int) -> tuple[int, int]:
     """The next columns: a block, or near the end half of one, so that all finish together."""
-    unit = plan[pool.UNIT]
+    unit = plan[pool.COLUMNS]
     block, remaining = plan[pool.WIDTH] // unit, ceil_div(n, unit) - atomic_load(claimed)
     units = max(ceil_div(block, 2), min(block, remaining // (2 * parts)))
     start = atomic_add(claimed, units)
@@ -85,7 +86,7 @@ def _claim(claimed: Pointer, n: int, plan: Pointer, parts: int) -> tuple[int, in
 @inlined
 def _threads_down(m: int, k: int, n: int, plan: Pointer, parts: int) -> int:
     """The grid of threads over C whose slowest has the least to do."""
-    rows, unit = plan[pool.ROWS], plan[pool.UNIT]
+    rows, unit = plan[pool.ROWS], plan[pool.COLUMNS]
     best, least = 1, -1
     for down in range(1, parts + 1):
         if parts % down == 0:
@@ -108,7 +109,6 @@ def _blocks(
     right: int,
     a: Pointer,
     b: Pointer,
-    bias: Pointer,
     c: Pointer,
     scratch: Pointer,
 ) -> None:
@@ -120,19 +120,14 @@ def _blocks(
         while p < max(k, 1):  # with K = 0, C still has to be written
             kc = min(plan[pool.DEPTH], k - p)
             block, stride = input_at(b, dtype, p * b_row + j * b_column), 0
-            if product[pool.PREPACKED]:
-                block, stride = at(b, j * k + p * cpu.panel), k * cpu.panel
-            elif method == Method.PACKED or method == Method.PANELS:
+            if method == Method.PACKED or method == Method.PANELS:
                 pack_b(cpu, form, kc, nc, block, b_row, b_column, scratch)
                 block, stride = scratch, words_deep(plan[pool.ARITHMETIC], kc) * cpu.panel
             elif method == Method.DOT:
                 pack_columns(cpu, dtype, kc, nc, block, b_row, b_column, scratch)
                 block = scratch
             x, out = input_at(a, dtype, p * product[pool.A_COLUMN]), output_at(c, dtype, j)
-            if p > 0:
-                addend, addend_row = out, product[pool.N]
-            else:
-                addend, addend_row = (bias if is_null(bias) else output_at(bias, dtype, j)), 0
+            addend, addend_row = (out, product[pool.N]) if p > 0 else (null(np.float32), 0)
             _strips(
                 cpu, product, plan, m, kc, nc, x, block, stride, addend, addend_row, out, scratch
             )

@@ -67,7 +67,7 @@ class Tile(NamedTuple):
 
 # A product's integers: these words, then SLOTS plans for each family of the architecture.
 COUNT, M, K, N, A_BATCH, A_ROW, A_COLUMN, B_BATCH, B_ROW, B_COLUMN = range(10)
-DTYPE, PREPACKED, SLOTS, PRODUCT_WORDS = range(10, 14)
+DTYPE, SLOTS, PRODUCT_WORDS = range(10, 13)
 
 
 class Plan(NamedTuple):
@@ -80,7 +80,6 @@ class Plan(NamedTuple):
     depth: int  # KC, in elements
     width: int  # NC
     height: int  # MC: rows of A for one call of a tile; more than `rows` only when K is short
-    unit: int  # threads divide N in multiples of this
     parts: int  # the most threads that are worth waking
     tile: int  # by index in the family's table; then those for the edges of C
     right_tile: int
@@ -88,7 +87,7 @@ class Plan(NamedTuple):
     corner_tile: int
 
 
-METHOD, ARITHMETIC, ROWS, COLUMNS, DEPTH, WIDTH, HEIGHT, UNIT, PARTS, TILES = range(10)
+METHOD, ARITHMETIC, ROWS, COLUMNS, DEPTH, WIDTH, HEIGHT, PARTS, TILES = range(9)
 PLAN_WORDS = len(Plan._fields)
 
 # Each thread's scratch memory: a block of B, then a strip of A.

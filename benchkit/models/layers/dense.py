@@ -10,7 +10,7 @@ from benchkit.models import calls
 from benchkit.models.calls import Value
 from benchkit.models.layers.geometry import grid
 from benchkit.models.layers.pending import Finish, Pending
-from benchkit.models.layers.product import Rows, Weights, by_group, multiply, pack
+from benchkit.models.layers.product import Rows, Weights, by_group, in_panels, multiply, pack
 from benchkit.models.program import ProgramBuilder
 from benchkit.models.tensor import Array, Tensor
 
@@ -33,7 +33,7 @@ def matmul(program: ProgramBuilder, left: Value, right: Value) -> Tensor | Pendi
         if isinstance(right, np.ndarray) and is_weight:
             _by_weight(program, a, right, out, finish)
         else:
-            _by_batch(program, a, _in_panels(program, right), out, finish)
+            _by_batch(program, a, _packed(program, right), out, finish)
 
     return Pending(program, shape, len(shape) - 1, write, takes_computed_scale=not is_weight)
 
@@ -55,9 +55,9 @@ def _by_weight(program: ProgramBuilder, a: Tensor, b: Array, out: Tensor, finish
     )
 
 
-def _in_panels(program: ProgramBuilder, b: Value) -> Tensor:
+def _packed(program: ProgramBuilder, b: Value) -> Tensor:
     if isinstance(b, np.ndarray):
-        return calls.floats(program, calls.in_panels(b, PANEL))
+        return calls.floats(program, in_panels(b))
     (*batch, k, n), whole = b.shape, b.shape[-1] // PANEL
     panels = program.empty((*batch, -(-n // PANEL), k, PANEL))
     for first, count, width in ((0, whole, PANEL), (whole, 1, n % PANEL)):

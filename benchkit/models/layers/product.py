@@ -53,15 +53,22 @@ def table(program: ProgramBuilder, places: Array) -> Tensor:
     return program.shared(places.astype(I32))
 
 
+def in_panels(b: Array) -> Array:
+    """[..., K, N] as [..., panels, K, PANEL]."""
+    if spare := -b.shape[-1] % PANEL:
+        b = np.pad(b, [*[(0, 0)] * (b.ndim - 1), (0, spare)])
+    return b.reshape(*b.shape[:-1], b.shape[-1] // PANEL, PANEL).swapaxes(-2, -3)
+
+
 def pack(program: ProgramBuilder, weights: Array) -> Weights:
     """Of [count, K, N]."""
-    packed = program.constant(calls.in_panels(weights.astype(F32, copy=False), PANEL))
+    packed = program.constant(in_panels(weights.astype(F32, copy=False)))
     return Weights(packed, packed.strides[0])
 
 
 def pack_bytes(program: ProgramBuilder, weights: Array, zeros: Array) -> Weights:
     """Of signed [count, K, N], where K is a multiple of 4."""
-    panels = calls.in_panels(weights.astype(I8, copy=False), PANEL)
+    panels = in_panels(weights.astype(I8, copy=False))
     quads = panels.reshape(*panels.shape[:2], -1, 4, PANEL).swapaxes(-1, -2)
     packed = program.constant(quads)
     return Weights(packed, packed.strides[0], zeros, weights.sum(1, dtype=np.int64))

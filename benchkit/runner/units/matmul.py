@@ -9,7 +9,6 @@ from benchkit.runner.addressing import integers, resolved
 @inlined
 def run(cpu: Family, team: Pointer, call: Pointer, part: int, parts: int) -> None:
     memory, product = teams.memory_of(team), integers(call)
-    c, a = resolved(memory, call, 0), resolved(memory, call, 1)
-    b, bias = resolved(memory, call, 2), resolved(memory, call, 3)
+    c, a, b = resolved(memory, call, 0), resolved(memory, call, 1), resolved(memory, call, 2)
     plan, scratch = plan_of(cpu, product, team[teams.SLOT]), teams.scratch_of(team, part)
-    matmul(cpu, product, plan, a, b, bias, c, scratch, teams.counter_of(team), part, parts)
+    matmul(cpu, product, plan, a, b, c, scratch, teams.counter_of(team), part, parts)
