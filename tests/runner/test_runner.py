@@ -8,6 +8,7 @@ import pytest
 
 from benchkit import cache
 from benchkit.kernels.codes import Function, Kernel
+from benchkit.kernels.llm.formats import Format
 from benchkit.measure.sample import Budget
 from benchkit.models import calls
 from benchkit.runner import layout
@@ -96,6 +97,27 @@ def test_a_size_that_would_wrap_on_32_bits_is_refused():
     runner = rig("cortex-a7")
     program = with_word(doubling(runner).finish(), layout.H_HOST_BYTES, 2**32 + 4096)
     assert "cannot give it" in runner.run(program).reason
+
+
+def test_webassembly_reads_weights_past_what_one_call_may_move():
+    program, values = rig("wasm-simd128").builder(), np.zeros(2**25 + 2**20, "f4")
+    values[-5:] = VALUES
+    program.output(
+        calls.copy(program, program.constant(values).sliced(0, slice(-5, None))), VALUES, 0, 0
+    )
+    rig("wasm-simd128").check(program)
+
+
+def test_threads_that_share_one_core_do_every_part_once():
+    """The first thread then takes over most orders, and the others wake to find them gone."""
+    program = rig("local").builder()
+    values, out = np.arange(8 * 32, dtype="f4"), program.empty((8 * 32,))
+    operands = [out, program.constant(np.ones(32, "f4")), program.constant(values)]
+    for turn in range(300):  # each adds 1 times a row of weights
+        program.call(Kernel.PROJECT, operands, Format.F32, 1, 1, 8, 0, turn > 0, parts=4)
+    program.output(out, values * 300, 0, 0)
+    for cores in ((0,), (-1,), (-1,) * 4):
+        rig("local").check(program, budget=Budget(0.01, 0.1, 3, 60), cores=cores, threads=4)
 
 
 def test_device_memory_is_refused_by_the_cpu_runner():

@@ -55,9 +55,10 @@ int64_t bk_file_size(const char *path) {
 }
 
 static int64_t read_all(int file, char *bytes, int64_t count) {
+    const uint32_t most = 1 << 24; /* wasmtime refuses more than 128 MiB in one call */
     uint32_t done = 0, moved = 1;
     while (done < count && moved) {
-        struct span rest = {bytes + done, (uint32_t)count - done};
+        struct span rest = {bytes + done, count - done < most ? (uint32_t)count - done : most};
         if (fd_read(file, &rest, 1, &moved)) break;
         done += moved;
     }
