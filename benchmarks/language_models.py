@@ -138,7 +138,7 @@ def expect_peers_tokens(
     model = Model(path)
     pp, tg = min(pp, model.context), max(passages.WINDOW, min(tg, model.context))
     reference = Reference(model, rotations(model, max(pp, tg)))
-    script, prompt = Script(builder, model, max(pp, tg), pp), passages.prompt(reference, [pp])
+    script, prompt = Script(builder, model, max(pp, tg), pp), passages.seeded_text(reference, [pp])
     script.process(_as_peer(prompt, peer.logits(path, prompt.tokens[:pp].tolist(), 1), pp), pp)
     logits = peer.logits(path, [model.first_token], tg)
     tokens = np.append(model.first_token, logits.argmax(axis=1)[:-1]).astype(I32)

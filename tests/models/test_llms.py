@@ -93,7 +93,7 @@ def test_the_check_notices_rotations_that_are_off(write, monkeypatch, name, leng
 
 def test_the_board_chooses_its_own_tokens_but_at_near_ties(write):
     model = Model(write(Tiny()))
-    text = passages.continuation(reference.Reference(model, rotations(model, 40)), [40])
+    text = passages.greedy_text(reference.Reference(model, rotations(model, 40)), [40])
     assert 20 < np.count_nonzero(~text.is_near_tie) < 40
     step = int(np.flatnonzero(~text.is_near_tie)[5])
     text.best[step] = text.tokens[step + 1] = (text.best[step] + 1) % model.vocabulary

@@ -24,7 +24,7 @@ from benchkit.models.program import ProgramBuilder, TooLargeError
 from benchkit.models.tensor import F16, I8, I32, I64, Array, Tensor
 
 CHUNK = 192  # tokens of a prompt that go through at once: whole tiles in every family
-MAX_CACHE_BYTES = 2**32  # the reference holds twice as much on the host
+MAX_CACHE_BYTES = 2**31  # the reference holds four times as much on the host
 _LONG_WORK = 10**12  # multiply-adds
 
 
@@ -43,21 +43,18 @@ def lower_llm(bench: Llm, path: Path, program: ProgramBuilder) -> str:
     _check_size(program, model, longest)
     with np.errstate(all="ignore"):  # damaged weights are reported by their logits
         reference = Reference(model, rotations(model, max(longest, passages.WINDOW)))
-        prompt = passages.prompt(reference, pp) if pp else None
-        text = passages.continuation(reference, tg) if tg else None
+        prompt, text = passages.passages_for(reference, pp, tg)
         del reference
         script = Script(program, model, longest, max(pp, default=1))
-    if not all(each.is_telling for each in (prompt, text) if each):
+    if not (prompt.is_telling and text.is_telling):
         program.facts["warnings"].append(
             "rounding alone changes this model's logits beyond recognition, so their check "
             "shows little. Its weights may be untrained or damaged."
         )
-    if prompt:
-        for length in pp:
-            script.process(prompt, length)
-    if text:
-        for length in tg:
-            script.generate(text, length)
+    for length in pp:
+        script.process(prompt, length)
+    for length in tg:
+        script.generate(text, length)
     return key_of("llm", known_digest(path))
 
 

@@ -13,6 +13,7 @@ from benchkit.models.tensor import F32, I32, Array
 WINDOW = 32  # positions, at least, over which the quantisation error is found
 MARGIN = 3  # what a board may differ by, as a multiple of that error
 _GREEDY_WORK = 2 * 10**10  # parameters times tokens: a few seconds of the reference's time
+_ROWS = 192  # of logits at once
 _FLOAT_ERROR = 1e-4  # of the largest logit: what f32 sums in another order may differ by
 
 
@@ -37,21 +38,30 @@ class Passage:
         return np.asarray(self.highest - self.runner_up <= self.near)
 
 
-def prompt(reference: Reference, lengths: Collection[int]) -> Passage:
-    """Seeded tokens. A shorter prompt is the start of a longer one."""
-    tokens = _seeded(reference, max(WINDOW, *lengths))
-    ends = (max(WINDOW, length) for length in lengths)
-    return examine(
-        reference, tokens, lengths, {p for end in ends for p in range(end - WINDOW, end)}
-    )
+def passages_for(
+    reference: Reference, pp: Collection[int], tg: Collection[int]
+) -> tuple[Passage, Passage]:
+    """One for prompts of those lengths, and one for decoding. With no lengths, it is the other."""
+    if not tg or not reference.keeps_weights:
+        both = seeded_text(reference, pp, tg)
+        return both, both
+    text = greedy_text(reference, tg)
+    return seeded_text(reference, pp) if pp else text, text
 
 
-def continuation(reference: Reference, lengths: Collection[int]) -> Passage:
-    """The model's own greedy text for as long as that is quick to find, then seeded tokens."""
+def seeded_text(reference: Reference, pp: Collection[int], tg: Collection[int] = ()) -> Passage:
+    """A shorter text is the start of a longer one."""
+    ends = [max(WINDOW, length) for length in (*pp, *tg)]
+    positions = {at for end in ends for at in range(end - WINDOW, end)}
+    positions.update(range(max(tg, default=0)))
+    return examine(reference, _seeded(reference, max(ends)), {*pp, *tg}, positions)
+
+
+def greedy_text(reference: Reference, lengths: Collection[int]) -> Passage:
+    """The model's own text for as long as that is quick to find, then seeded tokens."""
     tokens = _seeded(reference, max(WINDOW, *lengths))
-    affordable = _GREEDY_WORK // reference.model.parameters if reference.keeps_weights else 0
     text = Text(reference, len(tokens))
-    for at in range(1, min(len(tokens), 1 + affordable)):
+    for at in range(1, min(len(tokens), 1 + _GREEDY_WORK // reference.model.parameters)):
         tokens[at] = text.logits(text.extend(tokens[at - 1 : at])).argmax()
     return examine(reference, tokens, lengths, range(len(tokens)))
 
@@ -65,14 +75,13 @@ def _seeded(reference: Reference, count: int) -> Array:
 def examine(
     reference: Reference, tokens: Array, lengths: Collection[int], positions: Collection[int]
 ) -> Passage:
-    # Each cache goes as soon as its text has been read: logits need none.
-    states = [Text(reference, len(tokens), rounded=each).extend(tokens) for each in (False, True)]
-    texts, wanted = [Text(reference, 0, rounded=each) for each in (False, True)], sorted(positions)
+    text, wanted = Text(reference, len(tokens), twinned=True), sorted(positions)
+    states = text.extend(tokens)
     error = gap_error = 0.0
     logits: dict[int, Array] = {}
     top, best = np.full((len(tokens), 2), np.nan, F32), np.zeros(len(tokens), I32)
-    for rows in (wanted[at:][: 4 * WINDOW] for at in range(0, len(wanted), 4 * WINDOW)):
-        exact, rounded = (text.logits(each[rows]) for text, each in zip(texts, states, strict=True))
+    for rows in (wanted[at:][:_ROWS] for at in range(0, len(wanted), _ROWS)):
+        exact, rounded = text.logits(states[:, rows])
         if not (np.isfinite(exact).all() and np.isfinite(rounded).all()):
             raise ModelError(
                 f"its logits are not finite, so its weights are damaged or overflow. {AGAIN}"

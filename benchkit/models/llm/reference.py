@@ -8,7 +8,7 @@ from benchkit.models.tensor import F16, F32, Array
 
 MAX_KEPT = 650_000_000  # parameters that may stay dequantised, at 4 bytes each
 _SLICE = 2**22  # weights that are dequantised at once
-_TOKENS, _QUERIES = 2048, 128  # that go through at once
+_TOKENS, _QUERIES = 1024, 128  # that go through at once
 
 
 class Reference:
@@ -32,33 +32,34 @@ class Reference:
 
 
 class Text:
-    """A run of tokens, with its cache.
+    """A run of tokens, with its cache. Arrays are by version, then by token.
 
-    If `rounded`, activations and the cache lose what they lose in a quantised engine, so the
-    difference from an exact text shows how large the quantisation error is for this model.
+    The first version is exact. If `twinned`, a second one rounds its activations and its cache as
+    a quantised engine does, which shows how large the quantisation error is for this model.
     """
 
-    def __init__(self, reference: Reference, room: int, *, rounded: bool = False) -> None:
-        self._reference, self._model, self._rounded = reference, reference.model, rounded
-        model, self._length = reference.model, 0
-        self._cache = np.empty((model.layers, 2, model.kv_heads, room, model.head), F32)
+    def __init__(self, reference: Reference, room: int, *, twinned: bool = False) -> None:
+        self._reference, self._model, self._length = reference, reference.model, 0
+        model, versions = reference.model, 1 + twinned
+        self._cache = np.empty((model.layers, versions, 2, model.kv_heads, room, model.head), F32)
 
     def extend(self, tokens: Array) -> Array:
         """Each token's last state, for `logits`."""
-        return np.concatenate(
-            [self._run(tokens[at:][:_TOKENS]) for at in range(0, len(tokens), _TOKENS)]
-        )
+        runs = [self._run(tokens[at:][:_TOKENS]) for at in range(0, len(tokens), _TOKENS)]
+        return np.concatenate(runs, axis=1)
 
     def logits(self, states: Array) -> Array:
         return self._linear(self._model.output, self._norm("output_norm", states))
 
     def _run(self, tokens: Array) -> Array:
         x = self._model.tensors["token_embd.weight"].floats(tokens)
+        x = np.stack([x] * self._cache.shape[1])
         for layer in range(self._model.layers):
             name = f"blk.{layer}."
             normed = self._norm(name + "attn_norm", x)
             q, k, v = (self._linear(f"{name}attn_{each}", normed) for each in "qkv")
-            x = x + self._linear(name + "attn_output", self._attend(layer, q, k, v))
+            mixed = [self._attend(layer, i, q[i], k[i], v[i]) for i in range(len(x))]
+            x = x + self._linear(name + "attn_output", np.stack(mixed))
             normed = self._norm(name + "ffn_norm", x)
             gate, up = (self._linear(name + each, normed) for each in ("ffn_gate", "ffn_up"))
             x = x + self._linear(name + "ffn_down", gate / (1 + np.exp(-gate)) * up)
@@ -70,11 +71,11 @@ class Text:
         return np.asarray(x / size * self._model.tensors[f"{name}.weight"].floats())
 
     def _linear(self, name: str, x: Array) -> Array:
-        if self._rounded and self._model.tensors[f"{name}.weight"].kind > Format.F16:
-            blocks = x.reshape(-1, BLOCK)
+        if len(x) > 1 and self._model.tensors[f"{name}.weight"].kind > Format.F16:
+            blocks = x[1].reshape(-1, BLOCK)
             steps = np.maximum(np.abs(blocks).max(axis=1, keepdims=True), 1e-30) / 127
-            x = (np.rint(blocks / steps) * steps).reshape(x.shape)
-        return self._reference.linear(name, x)
+            x = np.stack([x[0], (np.rint(blocks / steps) * steps).reshape(x[0].shape)])
+        return self._reference.linear(name, x.reshape(-1, x.shape[2])).reshape(*x.shape[:2], -1)
 
     def _by_head(self, x: Array) -> Array:
         return x.reshape(len(x), -1, self._model.head).transpose(1, 0, 2)
@@ -89,10 +90,10 @@ class Text:
         a[...], b[...] = a * cosine - b * sine, a * sine + b * cosine
         return heads
 
-    def _attend(self, layer: int, q: Array, k: Array, v: Array) -> Array:
-        model, start, (keys, values) = self._model, self._length, self._cache[layer]
+    def _attend(self, layer: int, version: int, q: Array, k: Array, v: Array) -> Array:
+        model, start, (keys, values) = self._model, self._length, self._cache[layer, version]
         for cache, new in ((keys, self._rotated(k)), (values, self._by_head(v))):
-            cache[:, start : start + len(q)] = new.astype(F16) if self._rounded else new
+            cache[:, start : start + len(q)] = new.astype(F16) if version else new
         queries = self._rotated(q).reshape(model.kv_heads, -1, len(q), model.head)
         result = np.empty_like(queries)
         for top in range(0, len(q), _QUERIES):
