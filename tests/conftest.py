@@ -11,6 +11,17 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 DEAD_PROXY = "http://127.0.0.1:9"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--every-family", action="store_true", help="test all kernels on all CPUs")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--every-family"):
+        rare = [each for each in items if each.get_closest_marker("every_family")]
+        config.hook.pytest_deselected(items=rare)
+        items[:] = [each for each in items if each not in rare]
+
+
 @pytest.fixture(scope="session")
 def users_models():
     """Where `invoke fetch` keeps models, before the tests move the cache."""

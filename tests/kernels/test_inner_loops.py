@@ -15,7 +15,7 @@ from benchmarks.inner_loops import (
     stores,
     straight_loops,
 )
-from tests.support.running import shipped
+from tests.support.running import rare, shipped
 from tests.support.tools import require
 
 
@@ -24,9 +24,19 @@ def _llvm():
     require(inner_loops.llvm_tool("llvm-objdump") or "llvm-objdump", "llvm-19")
 
 
-@pytest.mark.parametrize("core", CORES, ids=lambda core: f"{core.target}-{core.family}")
+TWINS = ("cortex-a9", "jetson-orin-nx", "apple-m1-max")  # of a family that another core has
+USUAL = [c for c in CORES if c.target in ("cortex-a55", "cortex-a7", "orangepi-rv2")]
+
+
+def alone(target, family):
+    return replace(shipped(target).recipe, kernels=(family,))
+
+
+@pytest.mark.parametrize(
+    "core", [rare(c, unless=c.target not in TWINS, id=f"{c.target}-{c.family}") for c in CORES]
+)
 def test_the_inner_loop_is_mostly_multiply_adds_and_no_tile_spills(core):
-    recipe = shipped(core.target).recipe
+    recipe = alone(core.target, core.family)
     listing, pattern = disassemble(recipe), MULTIPLY_ADD[core.family]
     main = main_loops(listing, families_of(recipe.platform.arch)[core.family])[0]
     assert count(pattern, main) > 0.45 * len(main)
@@ -40,38 +50,41 @@ def test_the_inner_loop_is_mostly_multiply_adds_and_no_tile_spills(core):
 @pytest.mark.parametrize(
     ("target", "name", "unit", "pattern"),
     [
-        *((c.target, c.family, "layers", MULTIPLY_ADD[c.family]) for c in CORES[:3] + CORES[6:]),
+        *(
+            rare(c.target, c.family, "layers", MULTIPLY_ADD[c.family], unless=c in USUAL)
+            for c in CORES
+        ),
         ("cortex-a55", "neon82", "int8", r"sdot.*\[\d\]"),
-        ("x86-64", "avx2", "int8", r"vpmaddwd.*ymm"),
+        rare("x86-64", "avx2", "int8", r"vpmaddwd.*ymm"),
     ],
 )
 def test_the_tile_of_a_nets_layers_does_not_spill(target, name, unit, pattern):
-    recipe = shipped(target).recipe
-    family = families_of(recipe.platform.arch)[name]
-    listing = disassemble(replace(recipe, kernels=(name,)), unit)
+    recipe = alone(target, name)
+    family, listing = families_of(recipe.platform.arch)[name], disassemble(recipe, unit)
     loop = max(straight_loops(listing), key=lambda each: count(pattern, each))
     assert count(pattern, loop) % (family.tall * family.wide) == 0 < count(pattern, loop)
     assert stores(loop) == []
 
 
 @pytest.mark.parametrize(
-    ("target", "pattern", "least"),
+    ("target", "family", "pattern", "least"),
     [
-        ("cortex-a55", r"sdot.*\[\d\]", 96),
-        ("cortex-a55", r"fmla.*\.8h.*\[\d\]", 96),
-        ("x86-64", r"vpmaddwd.*ymm", 12),
-        ("x86-64", r"vpmaddwd.*zmm", 24),
+        ("cortex-a55", "neon82", r"sdot.*\[\d\]", 96),
+        ("cortex-a55", "neon82", r"fmla.*\.8h.*\[\d\]", 96),
+        ("x86-64", "avx2", r"vpmaddwd.*ymm", 12),
+        ("x86-64", "avx512", r"vpmaddwd.*zmm", 24),
     ],
 )
-def test_f16_and_i8_use_their_own_instructions(target, pattern, least):
+def test_f16_and_i8_use_their_own_instructions(target, family, pattern, least):
     loop = max(
-        straight_loops(disassemble(shipped(target).recipe)), key=lambda each: count(pattern, each)
+        straight_loops(disassemble(alone(target, family))), key=lambda each: count(pattern, each)
     )
     assert (count(pattern, loop), stores(loop)) == (least, [])
 
 
 @pytest.mark.parametrize(
-    ("target", "needs"), [("wasm-no-simd", 0), ("wasm-simd128", 1), ("wasm-relaxed-simd", 2)]
+    ("target", "needs"),
+    [rare("wasm-no-simd", 0), ("wasm-simd128", 1), rare("wasm-relaxed-simd", 2)],
 )
 def test_each_webassembly_target_needs_just_its_own_extensions(target, needs):
     def is_valid(extensions):

@@ -13,12 +13,9 @@ from benchkit.models.layers.geometry import Geometry
 from benchkit.models.layers.pending import clip, combine, settled
 from benchkit.models.layers.quantised import Quantised
 from tests.support.fences import FencedBuilder
-from tests.support.running import RIGS, rig
+from tests.support.running import MODEL_RIGS, rig
 
-# The others have the same kernels as one of these.
-pytestmark = pytest.mark.parametrize(
-    "key", [key for key in RIGS if key not in ("cortex-a9", "wasm-relaxed-simd")]
-)
+pytestmark = pytest.mark.parametrize("key", MODEL_RIGS)
 CHANNELS = (1, 2, 3, 5, 8, 15, 16, 17, 24, 33, 50, 67)
 
 

@@ -11,11 +11,9 @@ from benchkit.models.llm.decoder import padded
 from benchkit.models.llm.packing import pack
 from benchkit.models.tensor import I8, I32
 from tests.support.llms import MIXED, QWEN, lowered, quantised
-from tests.support.running import RIGS, rig
+from tests.support.running import MODEL_RIGS, rig
 
-# These differ from another rig only in their CPU or in their length of vector.
-TWINS = ("avx2", "cortex-a9", "rvv128", "wasm-no-simd", "wasm-relaxed-simd")
-pytestmark = pytest.mark.parametrize("key", [key for key in RIGS if key not in TWINS])
+pytestmark = pytest.mark.parametrize("key", MODEL_RIGS)
 EPSILON = struct.unpack("<i", struct.pack("<f", 1e-5))[0]
 
 

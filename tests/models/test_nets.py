@@ -29,16 +29,14 @@ from tests.support.running import rig
 X = [2, 3, 5]
 
 
-@pytest.mark.parametrize(
-    "key", ["local", "cortex-a55", "cortex-a7", "orangepi-rv2", "wasm-simd128"]
-)
+@pytest.mark.parametrize("key", ["local", "cortex-a55", "cortex-a7", "rvv256", "wasm-simd128"])
 def test_a_transformer_layer_and_a_classifier_match_onnx_runtime(tmp_path, key):
     check(save_encoder(tmp_path / "encoder.onnx"), key, dims={"length": 11})
     check(save_classifier(tmp_path / "classifier.onnx"), key)
 
 
 @pytest.mark.parametrize(
-    ("key", "length"), [("local", 128), ("local", 7), ("cortex-a7", 3), ("orangepi-rv2", 3)]
+    ("key", "length"), [("local", 128), ("local", 7), ("cortex-a7", 3), ("rvv256", 3)]
 )
 def test_minilm_is_within_1e_4_of_onnx_runtime_everywhere(users_models, key, length):
     path = users_models / load_catalog(Project(SOURCE))["all-minilm-l6-v2"].file.sha256

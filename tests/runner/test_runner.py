@@ -13,7 +13,7 @@ from benchkit.measure.sample import Budget
 from benchkit.models import calls
 from benchkit.runner import layout
 from benchkit.runner.protocol import Transcript
-from tests.support.running import make_rig, rig
+from tests.support.running import make_rig, rare, rig
 from tests.support.tools import require
 
 BOTH_MODES = pytest.mark.parametrize("key", ["local", "cortex-a7"])
@@ -145,8 +145,8 @@ def test_the_runner_ends_itself_at_its_deadline(key):
     [
         ("cortex-a55", "qemu-aarch64 -cpu cortex-a53", "asimddp, asimdhp, atomics"),
         ("cortex-a7", "qemu-arm -cpu cortex-a9", "idiva, vfpv4"),
-        ("cortex-a9", "qemu-arm -cpu arm1176", "vfpv3, neon"),
-        ("x86-64", "qemu-x86_64 -cpu Nehalem", "avx2, fma, f16c"),
+        rare("cortex-a9", "qemu-arm -cpu arm1176", "vfpv3, neon"),
+        rare("x86-64", "qemu-x86_64 -cpu Nehalem", "avx2, fma, f16c"),
     ],
 )
 def test_a_binary_on_a_lesser_cpu_says_what_it_lacks(target, emulator, lacks):

@@ -44,6 +44,7 @@ RIGS = {
     ),
     "beaglev-ahead": ("beaglev-ahead", {}, "scalar"),
     "orangepi-rv2": ("orangepi-rv2", {}, "rvv256"),
+    "rvv256": ("orangepi-rv2", {"kernels": ("rvv256",)}, "rvv256"),  # a third of the compiling
     "rvv128": (
         "orangepi-rv2",
         {"emulator": "qemu-riscv64 -cpu rv64,v=true,vlen=128,vext_spec=v1.0"},
@@ -53,6 +54,19 @@ RIGS = {
     "wasm-simd128": ("wasm-simd128", {}, "simd128"),
     "wasm-relaxed-simd": ("wasm-relaxed-simd", {}, "relaxed"),
 }
+
+
+# Compiling is most of the tests' time, so the other rigs wait for `--every-family`.
+_USUAL_FOR_MODELS = ("local", "cortex-a55", "cortex-a7", "rvv256", "wasm-simd128")
+_RARE = ("sse2", "cortex-a9", "arm-scalar", "wasm-no-simd", "wasm-relaxed-simd")
+
+
+def rare(*values, unless=False, **options):
+    return pytest.param(*values, marks=() if unless else pytest.mark.every_family, **options)
+
+
+MATMUL_RIGS = [rare(key, unless=key not in _RARE) for key in RIGS if key != "rvv256"]
+MODEL_RIGS = [rare(key, unless=key in _USUAL_FOR_MODELS) for key in RIGS if key != "orangepi-rv2"]
 
 
 def shipped(name):

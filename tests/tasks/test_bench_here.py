@@ -102,11 +102,11 @@ def test_the_default_suite_runs_on_when_the_model_cannot_be_downloaded(checkout)
 
 def test_a_target_with_no_host_is_emulated_and_says_so_everywhere(checkout):
     require("qemu-arm", "qemu-user")
-    done = checkout.bench("--target", "cortex-a9", "--target", "cortex-a7", "--output", "-")
+    done = checkout.bench("--target", "cortex-a53", "--target", "cortex-a7", "--output", "-")
     assert done.stderr.count("EMULATED") == 4
     assert all(json.loads(line)["emulated"] for line in done.stdout.splitlines())
     runs = [(run["target"], run["emulated"], run["mode"]) for run in checkout.runs()]
-    assert runs == [("cortex-a9", True, "aot"), ("cortex-a7", True, "aot")]
+    assert runs == [("cortex-a53", True, "aot"), ("cortex-a7", True, "aot")]
 
 
 def test_without_qemu_the_error_gives_both_remedies(checkout, tmp_path, monkeypatch):
@@ -120,7 +120,9 @@ def test_without_qemu_the_error_gives_both_remedies(checkout, tmp_path, monkeypa
 
 def test_a_named_target_runs_natively_when_its_host_is_local(checkout):
     require_x86_linux()
-    checkout.write("targets/x86-64.local.toml", 'host = "local"\nboard_id = "desk"\n')
+    checkout.write(
+        "targets/x86-64.local.toml", 'host = "local"\nboard_id = "desk"\nkernels = ["avx2"]'
+    )
     checkout.bench("--target", "x86-64")
     (run,) = checkout.runs()
     assert (run["mode"], run["emulated"], run["board"]["id"]) == ("aot", False, "desk")

@@ -66,7 +66,7 @@ def test_under_qemu_outputs_are_checked_and_speed_is_neither_shown_nor_gated(che
 
 
 def test_webassembly_skips_the_probes_that_need_threads(checkout):
-    checkout.invoke("hwbench", "--target", "wasm-relaxed-simd", "--shape", "8,8,8", "--no-memory")
+    checkout.invoke("hwbench", "--target", "wasm-simd128", "--shape", "8,8,8", "--no-memory")
     (run,) = checkout.runs()
     assert len(run["skipped"]) >= (run["board"]["physical_cores"] > 1)
     assert all("no threads" in each["reason"] for each in run["skipped"])
