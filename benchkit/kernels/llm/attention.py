@@ -61,10 +61,8 @@ def remember(
     never_inline()
     rows, stride, heads, size = integers[0], integers[1], integers[2], integers[3]
     pairs, room = integers[4], integers[5]
-    key, value = (
-        view(at(scratch, 2 * MAX_HEAD), np.uint16),
-        view(at(scratch, 3 * MAX_HEAD), np.uint16),
-    )
+    key = view(at(scratch, 2 * MAX_HEAD), np.uint16)
+    value = at(key, 2 * MAX_HEAD)
     first, last = share(rows, PANEL, part, parts)
     for row in range(first, last):
         place = position + row
@@ -137,7 +135,7 @@ def attend(
                 line, visible = at(scores, i * _KEYS), position + (top + i) // group + 1 - start
                 for p in range(max(0, visible), (seen + cpu.lanes - 1) & -cpu.lanes):
                     line[p] = _MASKED
-                _soften(cpu, seen, line, at(highest, i), width, at(mixed, i * width))
+                _soften(cpu, seen, line, at(highest, i), at(totals, i), width, at(mixed, i * width))
             for p in range(0, size, PANEL):
                 panel, sums = view(at(keys, (room + start) * size + p), np.float32), at(mixed, p)
                 multiply_floats(cpu, count, seen, scores, _KEYS, panel, size, 1, sums, width, slab)
@@ -151,21 +149,27 @@ def attend(
 
 @kernel
 def _soften(
-    cpu: Family, n: int, scores: Pointer, highest: Pointer, width: int, mixed: Pointer
+    cpu: Family,
+    n: int,
+    scores: Pointer,
+    highest: Pointer,
+    total: Pointer,
+    width: int,
+    mixed: Pointer,
 ) -> None:
     """Turn scores into weights, and bring what earlier keys gave to the same highest score."""
     largest = splat(cpu, highest[0])
     for p in range(0, n, cpu.lanes):
         largest = where_less(largest, load(cpu, scores, p), load(cpu, scores, p), largest)
-    shift, total = max_lanes(largest), splat(cpu, 0.0)
+    shift, sums = max_lanes(largest), splat(cpu, 0.0)
     for p in range(0, n, cpu.lanes):
         weights = exp2(load(cpu, scores, p) - shift)
         store(scores, p, weights)
-        total += weights
+        sums += weights
     if shift > highest[0]:
         fade = exp2(splat(cpu, highest[0] - shift))
         for p in range(0, width, cpu.lanes):
             store(mixed, p, load(cpu, mixed, p) * fade)
-        highest[_QUERIES] *= lane(fade, 0)
+        total[0] *= lane(fade, 0)
     highest[0] = shift
-    highest[_QUERIES] += sum_lanes(total)
+    total[0] += sum_lanes(sums)

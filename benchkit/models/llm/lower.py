@@ -112,10 +112,8 @@ class Script:
         facts["kv_cache_bytes"][reading] = _cache_bytes(self._model, length)
 
     def _logits(self, passage: Passage, length: int) -> Tensor:
-        logits, expected = (
-            self._decoder.lasting((1, padded(self._model.vocabulary))),
-            passage.logits[length],
-        )
+        expected = passage.logits[length]
+        logits = self._decoder.lasting((1, padded(len(expected))))
         self._expect(logits.sliced(1, slice(len(expected))), expected[None], passage)
         return logits
 
