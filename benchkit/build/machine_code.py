@@ -76,7 +76,9 @@ def compile_runner(machine: Machine, unit: str = CORE, *, assembly: bool = False
     is_tight = unit == "llm" or (machine.arch == "arm" and unit in ("layers", "int8"))
     if machine.arch in ("x86_64", "aarch64") or is_tight:
         # Tiles are written in a good order, and LLVM's own makes a full one spill.
-        llvm.set_option("benchkit", "-enable-misched=false")
+        # The exception is long chains of widening multiplies, on which an in-order core stalls.
+        if (unit, machine.family) != ("llm", "neon64"):
+            llvm.set_option("benchkit", "-enable-misched=false")
         llvm.set_option("benchkit", "-pre-RA-sched=source")
     if machine.arch == "x86_64":
         # It would give each prefetch and unrolled step a register, and there are only sixteen.

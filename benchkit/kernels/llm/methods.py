@@ -219,7 +219,7 @@ def method_of(family: Family, kind: Format) -> Method:
     if family.has(Arithmetic.QUADS):
         return Sdot(kind, 4, 2 if six else 4, 4)
     if family.arch == "aarch64":
-        return Widening(kind, 2 if six else 4, 2, 4)
+        return Widening(kind, 2 if six else 3, 2, 4)
     if family.arch == "arm":
         return Widening(kind, 2 if six else 4, 1, 1 if six else 2)
     if family.lanes == 4:
