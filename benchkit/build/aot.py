@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -53,13 +54,25 @@ def build_binary(recipe: Recipe, units: Iterable[str] = UNITS) -> Runner:
         return Runner(found[0][0], found[1]["seconds"], cached=True)
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
         pairs = [(family, unit) for unit in linked for family in recipe.kernels]
-        objects = list(pool.map(lambda pair: _object(recipe, *pair), pairs))
+        compiling = pool.map(lambda pair: _object(recipe, *pair), pairs)
+        _warm_linker(recipe, linked)
+        objects = list(compiling)
         # Summed, and without the link, whose first run also builds zig's support library.
         seconds = sum(each.compile_seconds or 0 for each in objects)
         code = _link(recipe, linked, [each.file for each in objects], Path(scratch))
     binary = cache.store([code], executable=True)
     cache.remember(key, [binary], {"seconds": seconds})
     return Runner(binary, seconds, cached=all(each.cached for each in objects))
+
+
+def _warm_linker(recipe: Recipe, units: Sequence[str]) -> None:
+    """A triple's first link builds zig's support library, which need not wait for the kernels."""
+    mark = cache.folder("zig") / cache.key_of(recipe.platform.zig_triple, sources.versions(*TOOLS))
+    if not mark.exists():
+        # It fails for lack of them, but only once the library is there.
+        with tempfile.TemporaryDirectory() as scratch, suppress(BenchkitError):
+            _link(recipe, units, [], Path(scratch))
+        mark.touch()
 
 
 def _object(recipe: Recipe, family: str, unit: str) -> Runner:
