@@ -18,7 +18,7 @@ from benchkit.config.project import Project
 from benchkit.measure.deployment import Deployment
 from benchkit.measure.sample import NATIVE, insist, take_sample
 from benchkit.models.locating import locate
-from benchkit.models.nets.folding import fold_weights
+from benchkit.models.nets.folding import Folder
 from benchkit.models.nets.graph import read_graph
 from benchkit.models.nets.inputs import make_inputs
 from benchkit.names import BenchName
@@ -42,7 +42,9 @@ def rows(models: Sequence[str], dims: Mapping[str, int], rounds: int, *, builds:
                 ratios.setdefault(bench.threads, []).append(ratio)
                 mine, peer = (f"{statistics.median(each) * 1e3:.1f} ms" for each in (ours, theirs))
                 speeds.append(row(name, mine, ">= 0.9x", str(bench.threads), peer, f"{ratio:.2f}x"))
-            weights = sum(each.nbytes for each in fold_weights(read_graph(path)).constants.values())
+            weights = sum(
+                each.nbytes for each in Folder().fold_weights(read_graph(path)).constants.values()
+            )
             costs.append(memory(name, deployment, bench, weights))
         costs += build_times(name, "net", path, sizes) if builds else ()
     for threads, found in ratios.items():

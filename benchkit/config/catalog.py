@@ -67,7 +67,7 @@ class CatalogEntry:
 
 def read_dims(table: Table) -> dict[str, int]:
     dims = table.table("dims")
-    return {name: dims.between(name, int, 1, 2**24) for name in dims.values}
+    return {name: dims.between(name, int, 0, 2**24) for name in dims.values}
 
 
 def read_tolerance(table: Table) -> float | None:

@@ -93,6 +93,7 @@ class Function(IntEnum):
     ROUND = 24  # ties to even
     FLOOR = 25
     TRUNCATE = 26
+    SIN = 27  # of x + a * pi
 
 
 FUNCTIONS = len(Function)

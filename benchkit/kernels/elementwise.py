@@ -140,6 +140,8 @@ def _unary(function: int, x: Vector, a: float, b: float) -> Vector:
         return x * clamp(fma(x, a, b), 0.0, 1.0)
     if function == Function.GELU:
         return functions.gelu(x)
+    if function == Function.SIN:
+        return functions.sin(x, a)
     if function == Function.ABS:
         return absolute(x)
     if function == Function.ROUND:

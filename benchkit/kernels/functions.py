@@ -79,6 +79,21 @@ def power(x: Vector, y: Vector) -> Vector:
 
 
 @inlined
+def sin(x: Vector, phase: float) -> Vector:
+    """Of x + phase * pi, for x up to about 1e5."""
+    n = rounded(fma(x, 1 / np.pi, phase))
+    turns = n - phase
+    # pi in three parts, so that the first two products are exact.
+    r = fma(turns, 1.279515675634002e-06, fma(turns, -127 / 2**17, fma(turns, -3.140625, x)))
+    square = r * r
+    series = fma(
+        fma(fma(square, 1 / 6227020800, -1 / 39916800), square, 1 / 362880), square, -1 / 5040
+    )
+    value = fma(fma(fma(series, square, 1 / 120), square, -1 / 6) * square, r, r)
+    return where_equal(rounded(n * 0.5), n * 0.5, value, 0.0 - value)
+
+
+@inlined
 def sigmoid(x: Vector) -> Vector:
     return 1.0 / (exp(0.0 - x) + 1.0)
 

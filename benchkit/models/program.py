@@ -74,6 +74,7 @@ class ProgramBuilder:
         self.kernels: dict[str, list[str]] = {}
         self.facts: dict[str, Any] = {}  # for the bundle, as JSON
         self.spare_bytes = 0  # memory that may still be traded for speed
+        self.packed: dict[object, Any] = {}  # weights that several layers use
         self._shared: dict[object, Tensor] = {}
         self._setup_calls = 0
         self._bits = bits

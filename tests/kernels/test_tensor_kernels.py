@@ -60,6 +60,9 @@ def test_functions_are_accurate_from_tiny_to_saturating_arguments(key):
     program.output(calls.elementwise(program, Function.GELU, x), gelu, 1e-6, 1)
     swish = calls.elementwise(program, Function.SWISH, 9 * x, constants=(1.5, 0))
     program.output(swish, 9 * x / (1 + np.exp(-13.5 * x.astype("f8"))), 1e-6, 1)
+    for phase, exact in ((0, np.sin), (0.5, np.cos)):
+        wave = calls.elementwise(program, Function.SIN, 99 * x, constants=(phase, 0))
+        program.output(wave, exact((99 * x).astype("f8")), 5e-7, 1)
     huge = np.array([-3e38, -200, 200, 3e38], "f4")
     for function, limits in (
         (Function.ERF, (-1, 1)),

@@ -60,14 +60,15 @@ def test_a_product_that_is_also_used_without_its_bias_is_kept(tmp_path):
 
 
 def test_any_operator_is_folded_when_its_inputs_are_constant(tmp_path):
-    nodes = [node("Cos", ["w"], ["c"]), node("Add", ["x", "c"], ["y"])]
+    nodes = [node("Atan", ["w"], ["c"]), node("Add", ["x", "c"], ["y"])]
     path = save_model(tmp_path / "m.onnx", nodes, {"x": X}, {"w": weights(5)})
     rig("local").check(lowered(path, rig("local").builder())[1])
 
 
 def test_unsupported_operators_are_listed_together(tmp_path):
-    nodes = [node("Sin", ["x"], ["s"]), node("Relu", ["s"], ["r"]), node("Cos", ["r"], ["y"])]
-    with pytest.raises(ModelError, match=r"cannot run: Cos, Sin\."):
+    nodes = [node("Tan", ["x"], ["s"]), node("Relu", ["s"], ["r"]), node("Asin", ["r"], ["y"])]
+    nodes.append(node("Acos", ["x"], ["unused"]))
+    with pytest.raises(ModelError, match=r"cannot run: Asin, Tan\."):
         lowered(save_model(tmp_path / "m.onnx", nodes, {"x": X}))
 
 
@@ -165,6 +166,10 @@ def test_a_damaged_model_is_lowered_or_refused_in_words(tmp_path):
             "limit of 2\\^29",
         ),
         (lambda g: g.Relu(g.Expand("x", np.array([10**9, 2, 3, 5]))), "the limit on a 64-bit"),
+        (lambda g: g.Add("x", g.Pad(weights(1, 1), np.array([10**6] * 4))), "limit of 2\\^29"),
+        (lambda g: g.Add("x", g.Max(weights(10**5, 1), weights(10**5))), "limit of 2\\^29"),
+        (lambda g: g.Pad("x", np.array([0] * 5 + [2**33]), mode="edge"), "more than 2\\^24"),
+        (lambda g: g.MaxPool("x", kernel_shape=[9**7], pads=[9**7 - 1] * 2), "meets the padding"),
         (lambda g: g.conv("x", 1, 3, 1, pads=[2**40, 0]), "more than 2\\^26 pixels"),
         (lambda g: g.MaxPool("x", kernel_shape=[2**40], pads=[2**39] * 2), "more than 2\\^26"),
     ],
@@ -186,6 +191,30 @@ def test_external_data_is_read_and_is_part_of_the_workload(split_model):
     before, data = lowered(split_model)[0], split_model.with_suffix(".data")
     data.write_bytes(bytes(4) + data.read_bytes()[4:])
     assert lowered(split_model)[0] != before
+
+
+def test_external_data_may_be_linked_as_in_a_hubs_cache(split_model, tmp_path):
+    (snapshot := tmp_path / "snapshot").mkdir()
+    for name in ("m.onnx", "m.data"):
+        (snapshot / name).symlink_to(
+            (tmp_path / name).rename(tmp_path / f"blob{len(name)}{name[2]}")
+        )
+    check(snapshot / "m.onnx")
+
+
+def test_tied_weights_are_stored_once(tmp_path):
+    g, x = Sketch(), "x"
+    tied = g.Identity(weights(64, 64) / 4)
+    for _ in range(12):
+        x = g.Tanh(g.MatMul(x, g.Identity(tied)))
+    check(path := g.save(tmp_path / "m.onnx", {"x": [2, 64]}, x))
+    assert sum(each.nbytes for each in lowered(path)[1].finish().weights) < 1.1 * 4 * 64 * 64
+
+
+def test_a_language_model_is_pointed_to_its_own_kind(tmp_path):
+    (path := tmp_path / "m.gguf").write_bytes(b"GGUF" + bytes(99))
+    with pytest.raises(ModelError, match='Use kind = "llm"'):
+        lowered(path)
 
 
 def test_external_data_that_is_short_missing_or_elsewhere_is_named(split_model):

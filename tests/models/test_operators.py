@@ -38,7 +38,8 @@ def test_each_of_onnxs_node_cases_is_right_or_refused():
 
 
 def test_the_manual_lists_every_operator():
-    assert {op.split(".")[-1] for op in OPERATORS} <= set(re.findall(r"\w+", MANUAL.read_text()))
+    listed = set(re.findall(r"\w+", " ".join(re.findall(r"(?m)^\|.*", MANUAL.read_text()))))
+    assert {op.split(".")[-1] for op in OPERATORS} <= listed
 
 
 def ints(*values):
@@ -54,6 +55,8 @@ def test_forms_that_only_older_opsets_have(tmp_path):
         g.Clip("x", min=-0.1, max=0.2),
         g.Pad("x", pads=[0, 0, 2, 0, 0, 1], value=3.0),
         g.Upsample(g.Unsqueeze("x", axes=[0]), np.array([1, 1, 2, 3], "f4"), mode="linear"),
+        g.Add("x", g.Softmax(weights(*X), axis=1)),
+        g.Cast(g.Div(g.Cast("x", to=TensorProto.DOUBLE), np.float64(3)), to=TensorProto.FLOAT),
         *g.Split("x", axis=2, split=[1, 4], outputs=2),
     ]
     check(g.save(tmp_path / "m.onnx", {"x": X}, *outputs, opset=9), tolerance=1e-5)
@@ -121,6 +124,21 @@ def test_the_branch_that_a_shape_chooses_is_taken(tmp_path):
     path = g.save(tmp_path / "m.onnx", {"x": ["n", 5]}, g.Add(y, product))
     for n in (1, 2):
         check(path, dims={"n": n})
+
+
+def test_a_whole_number_from_the_manifest_steers_the_graph(tmp_path):
+    g = Sketch()
+    y = g.Slice("x", ints(0), "n", ints(-1))
+    path = g.save(tmp_path / "m.onnx", {"x": X, "n": ([1], TensorProto.INT64)}, y)
+    check(path, inputs={"n": 3})
+    with pytest.raises(ModelError, match="its ends must be constant"):
+        check(path)
+
+
+def test_casts_to_bytes_wrap_around(tmp_path):
+    g = Sketch()
+    y = g.Cast(g.Cast("x", to=TensorProto.INT8), to=TensorProto.FLOAT)
+    check(g.save(tmp_path / "m.onnx", {"x": (X, TensorProto.UINT8)}, y))
 
 
 def test_what_follows_a_layer_becomes_part_of_it(tmp_path):

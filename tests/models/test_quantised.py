@@ -7,7 +7,7 @@ from onnxruntime.quantization import QuantFormat, QuantType
 
 from benchkit.models import calls
 from benchkit.models.nets.reference import reference_outputs
-from tests.support.nets import Sketch, check, lowered, save_classifier, save_encoder
+from tests.support.nets import Sketch, check, lowered, save_classifier, save_encoder, weights
 from tests.support.running import rig
 
 U8, I8 = QuantType.QUInt8, QuantType.QInt8
@@ -24,11 +24,9 @@ class Samples(quantization.CalibrationDataReader):
 
 
 @pytest.mark.parametrize("form", [QuantFormat.QDQ, QuantFormat.QOperator])
-@pytest.mark.parametrize(
-    ("inputs", "weights", "by_channel"), [(U8, I8, 1), (I8, I8, 1), (U8, U8, 0)]
-)
-def test_a_statically_quantised_net_runs_in_integers(tmp_path, form, inputs, weights, by_channel):
-    path, settings = tmp_path / "q.onnx", {"activation_type": inputs, "weight_type": weights}
+@pytest.mark.parametrize(("inputs", "kind", "by_channel"), [(U8, I8, 1), (I8, I8, 1), (U8, U8, 0)])
+def test_a_statically_quantised_net_runs_in_integers(tmp_path, form, inputs, kind, by_channel):
+    path, settings = tmp_path / "q.onnx", {"activation_type": inputs, "weight_type": kind}
     source = save_classifier(tmp_path / "m.onnx")
     quantization.quantize_static(source, path, Samples(), form, per_channel=by_channel, **settings)
     for key in ("local", "cortex-a55"):
@@ -43,6 +41,23 @@ def test_a_dynamically_quantised_net_runs_in_integers(tmp_path):
     assert (made["INTEGER_LAYER"], made["QUANTISE"]) == (3, 1)
     quantization.quantize_dynamic(save_classifier(tmp_path / "m.onnx"), path, weight_type=U8)
     assert check(path)["INTEGER_LAYER"] == 6
+
+
+def test_a_dynamically_quantised_lstm_runs_in_integers(tmp_path):
+    g, path = Sketch(), tmp_path / "q.onnx"
+    own = weights(2, 76, 11), weights(2, 76, 19), weights(2, 152)
+    y = g.LSTM("x", *own, hidden_size=19, direction="bidirectional")
+    source = g.save(tmp_path / "m.onnx", {"x": [5, 2, 11]}, y)
+    for by_channel in (False, True):
+        quantization.quantize_dynamic(source, path, per_channel=by_channel)
+        assert check(path)["INTEGER_LAYER"] == 2 * (1 + 5)
+
+
+def test_the_newest_opsets_and_weights_in_blocks_are_taken(tmp_path):
+    g, levels = Sketch(), (weights(64, 8) * 60).astype("i1")
+    w = g.DequantizeLinear(levels, abs(weights(2, 8)), axis=0, block_size=32)
+    y = g.MatMul(g.DequantizeLinear(g.QuantizeLinear("x", 0.01), 0.01), w)
+    check(g.save(tmp_path / "m.onnx", {"x": [3, 64]}, y, opset=23))
 
 
 def test_the_reference_does_not_saturate(tmp_path):

@@ -26,7 +26,7 @@ def save_model(path, nodes, inputs, constants=None, outputs=("y",), opset=17):
     results = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs]
     weights = [numpy_helper.from_array(np.asarray(v), k) for k, v in (constants or {}).items()]
     graph = helper.make_graph(nodes, "test", declared, results, weights)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
     path.parent.mkdir(parents=True, exist_ok=True)
     onnx.save(model, path)
     return path
@@ -102,7 +102,7 @@ class Sketch:
         if isinstance(operand, str):
             return operand
         name = f"c{len(self.constants)}"
-        self.constants[name] = np.float32(operand) if isinstance(operand, float) else operand
+        self.constants[name] = np.float32(operand) if type(operand) is float else operand
         return name
 
     def conv(self, x, outputs, inputs, *kernel, **attributes):

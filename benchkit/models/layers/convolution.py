@@ -8,7 +8,7 @@ from benchkit.models import calls
 from benchkit.models.layers import windows, winograd
 from benchkit.models.layers.geometry import Geometry, grid
 from benchkit.models.layers.pending import Finish, Pending
-from benchkit.models.layers.product import Rows, by_group, multiply, pack
+from benchkit.models.layers.product import Rows, Weights, by_group, multiply, once, pack
 from benchkit.models.program import ProgramBuilder
 from benchkit.models.tensor import Array, Shape, Tensor
 
@@ -31,11 +31,15 @@ def convolve(
             source = calls.unit_step(program, source)
             winograd.convolve(program, source, by_tap, geometry, size, out, finish)
             return
-        grouped = finish.folded(by_tap).reshape(-1, groups, shape[1] // groups).swapaxes(0, 1)
+
+        def packed() -> Weights:
+            grouped = finish.folded(by_tap).reshape(-1, groups, shape[1] // groups)
+            return pack(program, grouped.swapaxes(0, 1))
+
         multiply(
             program,
             patches(padded(program, turned, geometry), geometry, groups),
-            pack(program, grouped),
+            once(program, weights, (finish.scale, groups), packed),
             by_group(program, out, groups),
             bias=finish.bias(shape[1]),
             residual=finish.residual and by_group(program, finish.residual, groups),

@@ -10,7 +10,7 @@ from benchkit.models import calls
 from benchkit.models.calls import Value
 from benchkit.models.layers.geometry import grid
 from benchkit.models.layers.pending import Finish, Pending
-from benchkit.models.layers.product import Rows, Weights, by_group, in_panels, multiply, pack
+from benchkit.models.layers.product import Rows, Weights, by_group, in_panels, multiply, once, pack
 from benchkit.models.program import ProgramBuilder
 from benchkit.models.tensor import Array, Tensor
 
@@ -47,7 +47,7 @@ def _by_weight(program: ProgramBuilder, a: Tensor, b: Array, out: Tensor, finish
     multiply(
         program,
         Rows(a, places_of(a), [(0, a.shape[-1])]),
-        pack(program, finish.folded(b)[None]),
+        once(program, b, (finish.scale,), lambda: pack(program, finish.folded(b)[None])),
         by_group(program, out),
         bias=finish.shift,
         residual=finish.residual and by_group(program, finish.residual),

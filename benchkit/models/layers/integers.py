@@ -10,7 +10,7 @@ from benchkit.models.calls import Value
 from benchkit.models.layers import convolution
 from benchkit.models.layers.geometry import Geometry
 from benchkit.models.layers.pending import Finish, Lazy, Pending, settled
-from benchkit.models.layers.product import by_group, multiply, pack_bytes
+from benchkit.models.layers.product import Weights, by_group, multiply, once, pack_bytes
 from benchkit.models.layers.quantised import Dequantised, Quantised, same
 from benchkit.models.tensor import F32, I8, Array, Shape, Tensor
 
@@ -47,7 +47,7 @@ def convolve(
 ) -> Pending:
     """The sums of (x - its zero) * (weights - `zeros`), laid out as for a float convolution."""
     shape = convolution.output_shape(x.program, x.shape, weights.shape, geometry, groups)
-    by_tap = np.moveaxis(weights, (0, 1), (-1, -2)).reshape(-1, *weights.shape[1::-1])
+    by_tap = np.moveaxis(weights, (0, 1), (-1, -2))
     return _layer(x, x.source.moved(1, -1), by_tap, zeros, geometry, groups, shape, 1)
 
 
@@ -58,7 +58,7 @@ def matmul(x: Quantised, weights: Array, zeros: Array) -> Pending:
     rows = calls.reshape(program, x.source, (1, x.source.size // k, k))
     program.flops += 2 * rows.size * n
     geometry = Geometry(rows.shape[1:2], (1,), (1,), (1,), (0,), (0,))
-    return _layer(x, rows, weights[None], zeros, geometry, 1, (*x.shape[:-1], n), x.ndim - 1)
+    return _layer(x, rows, weights, zeros, geometry, 1, (*x.shape[:-1], n), x.ndim - 1)
 
 
 def _layer(
@@ -71,17 +71,11 @@ def _layer(
     shape: Shape,
     axis: int,
 ) -> Pending:
-    """`source` has its channels last, and `weights` is [taps, inputs of a group, outputs]."""
+    """`source` has its channels last, and `weights` is [..., inputs of a group, outputs]."""
     program, outputs = x.program, shape[axis]
-    middle = 128 if weights.dtype == np.uint8 else 0
-    signed = (weights ^ np.array(middle, weights.dtype)).view(I8)
-    zeros = np.broadcast_to(zeros.ravel().astype(np.int64) - middle, outputs)
-    # A word holds up to four inputs. The spare ones are zero, whatever their weights.
-    signed = np.pad(signed, ((0, 0), (0, -signed.shape[1] % 4), (0, 0)))
-    grouped = signed.reshape(-1, groups, outputs // groups).swapaxes(0, 1)
 
     def write(out: Tensor, finish: Finish) -> None:
-        packed = pack_bytes(program, grouped, zeros)
+        packed = once(program, weights, (zeros, groups), lambda: _packed(x, weights, zeros, groups))
         zero = _from_middle(x)
         key = axis, groups, geometry.before, geometry.after, packed.is_symmetric
         if key not in x.prepared:
@@ -99,6 +93,16 @@ def _layer(
         )
 
     return Pending(program, shape, axis, write, takes_computed_scale=True)
+
+
+def _packed(x: Quantised, weights: Array, zeros: Array, groups: int) -> Weights:
+    (inputs, outputs), middle = weights.shape[-2:], 128 if weights.dtype == np.uint8 else 0
+    signed = (weights ^ np.array(middle, weights.dtype)).view(I8).reshape(-1, inputs, outputs)
+    # A word holds up to four inputs. The spare ones are zero, whatever their weights.
+    signed = np.pad(signed, ((0, 0), (0, -inputs % 4), (0, 0)))
+    grouped = signed.reshape(-1, groups, outputs // groups).swapaxes(0, 1)
+    centred = np.broadcast_to(zeros.ravel().astype(np.int64) - middle, outputs)
+    return pack_bytes(x.program, grouped, centred)
 
 
 def _from_middle(x: Quantised) -> Value:

@@ -1,6 +1,6 @@
 """Calls to the layer kernels: rows of activations times packed weights."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,6 +58,18 @@ def in_panels(b: Array) -> Array:
     if spare := -b.shape[-1] % PANEL:
         b = np.pad(b, [*[(0, 0)] * (b.ndim - 1), (0, spare)])
     return b.reshape(*b.shape[:-1], b.shape[-1] // PANEL, PANEL).swapaxes(-2, -3)
+
+
+def once(
+    program: ProgramBuilder, weights: Array, how: tuple[object, ...], make: Callable[[], Weights]
+) -> Weights:
+    """Layers that use the very same weights in the same way share one packed copy."""
+    manner = [each.tobytes() if isinstance(each, np.ndarray) else each for each in how]
+    key = weights.ctypes.data, weights.shape, weights.strides, weights.dtype, *manner
+    if key not in program.packed:
+        program.packed[key] = make(), weights  # kept, so that no other array gets its address
+    packed: Weights = program.packed[key][0]
+    return packed
 
 
 def pack(program: ProgramBuilder, weights: Array) -> Weights:

@@ -1,6 +1,7 @@
 """Quantised values. They stay as the floats that they come from, until a layer takes them."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from benchkit.models import calls
 from benchkit.models.calls import Value
 from benchkit.models.layers.pending import Lazy, settled
 from benchkit.models.program import ProgramBuilder
+from benchkit.models.reductions import reduce_max
 from benchkit.models.tensor import F32, Shape, Tensor
 
 
@@ -82,6 +84,19 @@ class Dequantised(Lazy):
                 )
         centred = calls.elementwise(self.program, Function.SUB, settled(levels), zero)
         return calls.elementwise(self.program, Function.MUL, centred, step)
+
+
+def quantise_to_fit(program: ProgramBuilder, x: Tensor) -> Quantised:
+    """To unsigned bytes, whose range is that of `x` and 0."""
+    apply = partial(calls.elementwise, program)
+    high, below = (
+        apply(Function.MAX, calls.reshape(program, reduce_max(program, each, range(x.ndim)), ()), 0)
+        for each in (x, apply(Function.MUL, x, -1))
+    )
+    step = apply(Function.DIV, apply(Function.ADD, high, below), 255)
+    step = apply(Function.ADD, step, apply(Function.EQUAL, step, 0))
+    zero = apply(Function.ROUND, apply(Function.DIV, below, step))
+    return Quantised(program, x, step, zero, np.dtype("u1"))
 
 
 def same(x: Value, y: Value) -> bool:

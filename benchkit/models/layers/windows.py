@@ -14,6 +14,8 @@ from benchkit.models.layers.product import by_group, table
 from benchkit.models.program import ProgramBuilder, float_words
 from benchkit.models.tensor import F32, Array, Tensor, dense_strides
 
+_MAX_REGIONS, _MAX_TAPS = 2**16, 2**24
+
 
 def depthwise(program: ProgramBuilder, x: Tensor, weights: Array, geometry: Geometry) -> Pending:
     """`x` has its channels last, and `weights` is [taps, channels]."""
@@ -67,7 +69,10 @@ def _tables(x: Tensor, geometry: Geometry, counts_padding: bool) -> tuple[Array,
     pixel_steps = dense_strides((len(batch), *geometry.output))
     tap_steps = dense_strides((*geometry.kernel, x.shape[-1]))
     groups, taps, count = [], [], 0
-    for region in itertools.product(*(_zones(geometry, axis) for axis in axes)):
+    zones = [_zones(geometry, axis) for axis in axes]
+    kept_taps = (sum(len(kept) for _, kept, _ in each) for each in zones)
+    _refuse_past_limits(math.prod(map(len, zones)), math.prod(kept_taps))
+    for region in itertools.product(*zones):
         windows, kept, padded = zip(*region, strict=True)
         places = [geometry.taps(axis)[kept[axis]] * x.strides[axis + 1] for axis in axes]
         weights = grid(*(kept[axis] * tap_steps[axis] for axis in axes))
@@ -84,11 +89,17 @@ def _tables(x: Tensor, geometry: Geometry, counts_padding: bool) -> tuple[Array,
     return every[np.argsort(every[:, -PIXELS], kind="stable")], np.vstack(taps)
 
 
+def _refuse_past_limits(regions: int, taps: int) -> None:
+    if regions > _MAX_REGIONS or taps > _MAX_TAPS:
+        raise ValueError("its window meets the padding in more than 2^16 ways, or with 2^24 taps")
+
+
 def _zones(geometry: Geometry, axis: int) -> list[tuple[Array, Array, int]]:
     """Windows that have the same taps inside the image; those taps; how many are in or padding."""
     starts, taps, n = geometry.starts(axis), geometry.taps(axis), geometry.image[axis]
     edges = np.searchsorted(taps, np.array([0, n, n + geometry.after[axis]]) - starts[:, None])
     kinds, which = np.unique(edges, axis=0, return_inverse=True)
+    _refuse_past_limits(len(kinds), int(np.sum(kinds[:, 1] - kinds[:, 0])))
     return [
         (np.flatnonzero(which.ravel() == index), np.arange(first, last), int(padded))
         for index, (first, last, padded) in enumerate(kinds)

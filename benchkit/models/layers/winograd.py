@@ -9,7 +9,7 @@ from benchkit.kernels.nets.fields import FAR, NEAR, PANEL
 from benchkit.models import calls
 from benchkit.models.layers.geometry import Geometry
 from benchkit.models.layers.pending import Finish
-from benchkit.models.layers.product import Rows, by_group, multiply, pack, table
+from benchkit.models.layers.product import Rows, by_group, multiply, once, pack, table
 from benchkit.models.program import ProgramBuilder, float_words
 from benchkit.models.tensor import F32, Array, Tensor
 
@@ -48,7 +48,12 @@ def convolve(
 ) -> None:
     """`x` has its channels last, and `weights` is [3, 3, inputs, outputs]."""
     side, (inputs, outputs) = size + 2, weights.shape[2:]
-    packed = pack(program, _transformed(finish.folded(weights), size))
+    packed = once(
+        program,
+        weights,
+        (finish.scale, size),
+        lambda: pack(program, _transformed(finish.folded(weights), size)),
+    )
     reads = _tiles(geometry, x.shape[0], size, side, geometry.before, geometry.image, x.strides)
     height, width = geometry.output
     pixel_steps = height * width, width, 1

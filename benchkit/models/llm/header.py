@@ -50,6 +50,7 @@ def read_header(path: Path) -> Header:
     if not content.startswith(b"GGUF"):
         is_pointer = content.startswith(b"version https://git-lfs")
         remedy = "It is a Git LFS pointer: run `git lfs pull`." if is_pointer else AGAIN
+        remedy = 'For ONNX, use kind = "net".' if path.suffix == ".onnx" else remedy
         raise ModelError(f'not a GGUF file, which kind = "llm" needs. {remedy}')
     try:
         return _Cursor(content).header()

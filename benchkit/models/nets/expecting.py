@@ -5,45 +5,80 @@ from pathlib import Path
 
 import numpy as np
 
+from benchkit.models.layers.pending import Pending
 from benchkit.models.nets.graph import Graph, ModelError
-from benchkit.models.nets.reference import reference_outputs, root_mean_square, rounding_noise
+from benchkit.models.nets.reference import (
+    QUANTISERS,
+    reference_outputs,
+    root_mean_square,
+    rounding_noise,
+)
 from benchkit.models.program import ProgramBuilder
 from benchkit.models.tensor import Array, Tensor
 
 # For a quantised net, as shares of an output's root mean square. The least is about one level.
 _LEAST_ERROR, _MOST_ERROR = 0.02, 0.5
+_INNER_COUNT, _INNER_BYTES = 6, 2**21
 
 
 def expect_outputs(
     program: ProgramBuilder,
     results: Sequence[Tensor],
+    values: Mapping[str, object],
     graph: Graph,
     path: Path,
     inputs: Mapping[str, Array],
     tolerance: float,
 ) -> None:
-    expected = reference_outputs(path, inputs)
-    for name, values in zip(graph.outputs, expected, strict=True):
-        if values.size == 0 or not np.isfinite(values).all():
+    """`values` is what lowering made of each name in the graph."""
+    inner = _early_values(graph, values)
+    expected = reference_outputs(path, inputs, list(inner))
+    for name, result, exact in zip(graph.outputs, results, expected, strict=False):
+        if exact.size == 0 or not np.isfinite(exact).all():
             raise ModelError(
                 f"output {name!r} is empty or not finite for these inputs, so it cannot be "
                 "checked. Give the bench `inputs` that suit the model."
             )
-    noises = rounding_noise(path, inputs, expected) if _rounds(graph) else None
-    for index, (result, values) in enumerate(zip(results, expected, strict=True)):
-        typical = root_mean_square(values)
+        if exact.shape != result.shape:
+            raise ModelError(
+                f"output {name!r} is {list(result.shape)} by ONNX's rules, and {list(exact.shape)} "
+                "in ONNX Runtime, so it cannot be checked. Export it with explicit padding."
+            )
+    noises = rounding_noise(path, inputs, list(inner), expected) if _rounds(graph) else None
+    for index, (result, exact) in enumerate(
+        zip([*results, *inner.values()], expected, strict=True)
+    ):
+        typical = root_mean_square(exact)
         if noises is None:
-            program.output(result, values, tolerance, typical)
-            continue
-        # The error of a few values strays further from its usual size than that of many.
-        likely = noises[index] / (typical or 1) * (1.5 + 6 / values.size**0.5)
-        allowed = max(tolerance, _LEAST_ERROR, min(likely, _MOST_ERROR))
-        program.output(result, values, allowed, typical, on_average=True)
+            program.output(result, exact, tolerance, typical)
+        elif np.isfinite(typical):
+            # The error of a few values strays further from its usual size than that of many.
+            likely = noises[index] / (typical or 1) * (1.5 + 6 / exact.size**0.5)
+            allowed = max(tolerance, _LEAST_ERROR, min(likely, _MOST_ERROR))
+            stored = result.transposed(result.order), exact.transpose(result.order)
+            program.output(*stored, allowed, typical, on_average=True)
 
 
 def _rounds(graph: Graph) -> bool:
     return any(
-        ("QLinear" in node.op or node.op.endswith(("QuantizeLinear", "QGemm")))
+        ("QLinear" in node.op or node.op.endswith((*QUANTISERS, "QGemm")))
         and node.inputs[0] not in graph.constants
         for node in graph.nodes
     )
+
+
+def _early_values(graph: Graph, values: Mapping[str, object]) -> dict[str, Tensor]:
+    """What the first quantisers are given. Rounding has not yet piled up there."""
+    found: dict[str, Tensor] = {}
+    for name in (n.inputs[0] for n in graph.nodes if n.op.rpartition(".")[2] in QUANTISERS):
+        x = values.get(name)
+        x = vars(x).get("value") if isinstance(x, Pending) else x
+        if not isinstance(x, Tensor) or not x.size or not x.transposed(x.order).is_dense:
+            continue
+        buffers = {each.buffer for each in found.values()}
+        # Checking spoils a buffer between runs, and keeps others from sharing its memory.
+        is_free = x.buffer.constant is None and not x.buffer.lasting and x.buffer not in buffers
+        has_room = x.buffer.size + sum(each.size for each in buffers) <= _INNER_BYTES
+        if is_free and has_room and name not in graph.outputs and len(found) < _INNER_COUNT:
+            found[name] = x
+    return found

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
+from onnx import numpy_helper
 
 from benchkit.config.catalog import MAX_MODEL_BYTES
 from benchkit.errors import BenchkitError
+from benchkit.models.tensor import Array
 
 
 class ModelError(BenchkitError):
@@ -16,7 +18,7 @@ class ModelError(BenchkitError):
 
 def unsound(fault: object) -> ModelError:
     return ModelError(
-        f"not a sound ONNX model ({fault}). Export or download it again; "
+        f"not a sound ONNX model ({str(fault).rstrip('.')}). Export or download it again; "
         "in a git clone, it may be a Git LFS pointer."
     )
 
@@ -27,8 +29,10 @@ def load_structure(path: Path) -> onnx.ModelProto:
         raise ModelError(
             "larger than 2 GiB, the limit for an ONNX file. Save its weights as external data."
         )
+    if (content := path.read_bytes()).startswith(b"GGUF"):
+        raise ModelError('a GGUF file, and kind = "net" takes ONNX. Use kind = "llm".')
     try:
-        model = onnx.load_model_from_string(path.read_bytes())
+        model = onnx.load_model_from_string(content)
     except DecodeError as fault:
         raise unsound(fault) from None
     if not model.graph.output:
@@ -60,6 +64,17 @@ def data_files(path: Path, model: onnx.ModelProto) -> list[Path]:
                 f"needs {end} bytes of {name!r}, which has {size}. Copy or download that again."
             )
     return [path.parent / name for name in sorted(ends)]
+
+
+def values_of(tensor: onnx.TensorProto, folder: Path) -> Array:
+    """onnx's own reader refuses external data behind a link, which is how a hub's cache has it."""
+    if tensor.data_location == tensor.EXTERNAL:
+        place = {each.key: each.value for each in tensor.external_data}
+        with (folder / place["location"]).open("rb") as file:
+            file.seek(int(place.get("offset") or 0))
+            content = file.read(int(place.get("length") or -1))
+        tensor = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=content)
+    return numpy_helper.to_array(tensor)
 
 
 def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:

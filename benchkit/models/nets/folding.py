@@ -1,70 +1,110 @@
 """Computes on the host whatever does not depend on the values of a net's inputs."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-from onnx.helper import make_empty_tensor_value_info, make_graph
+import onnx
+from onnx.helper import (
+    make_empty_tensor_value_info,
+    make_graph,
+    make_tensor_type_proto,
+    np_dtype_to_tensor_dtype,
+)
+from onnx.numpy_helper import from_array
+from onnx.shape_inference import InferenceError
 
+from benchkit.errors import last_line
 from benchkit.models.nets.graph import Graph, ModelError, Node
-from benchkit.models.tensor import Array
+from benchkit.models.tensor import F32, Array
 
 SHAPE_READERS = ("Shape", "Size")
-MAX_ELEMENTS = 2**29
+MAX_ELEMENTS = 2**29  # that folding may make, beyond what it is given
 # Their results depend on more than the inputs that they list.
 _NEVER_CONSTANT = ("If", "Loop", "Scan", "Random", "Bernoulli", "Multinomial")
-# A layer takes its weights as bytes, if they are left so.
-_KEPT = "DequantizeLinear"
+# Before these opsets, onnx's evaluator has no rules for them, or the wrong ones.
+_SOUND_FROM = {
+    "Softmax": 13,
+    "LogSoftmax": 13,
+    "BatchNormalization": 14,
+    "Resize": 11,
+    "Upsample": 99,
+}
+_SETTING = 64  # values. No more can be a shape or the like.
 
 
 def can_fold(node: Node) -> bool:
-    return not ("." in node.op or node.op.startswith(_NEVER_CONSTANT) or node.op == _KEPT)
+    is_sound = node.opset >= _SOUND_FROM.get(node.op, 0) and node.op == node.proto.op_type
+    return is_sound and not node.op.startswith(_NEVER_CONSTANT)
 
 
-def fold(node: Node, operands: Sequence[Array | None]) -> list[Array]:
-    if node.op == "Constant" and "value" in node.attributes:
-        return [node.attributes["value"]]
-    if (size := _size(node, [each for each in operands if each is not None])) > MAX_ELEMENTS:
-        raise ModelError(
-            f"{node} makes {size:.3g} values, past the limit of 2^29. Check the model and its dims."
-        )
-    from onnx.reference import ReferenceEvaluator
-
-    known = {name: value for name, value in zip(node.inputs, operands, strict=True) if name}
-    # As a graph, because a bare node would be run by the rules of the newest opset.
-    inputs, outputs = (
-        list(map(make_empty_tensor_value_info, n)) for n in (known, node.proto.output)
-    )
-    alone = make_graph([node.proto], "fold", inputs, outputs)
-    evaluator = ReferenceEvaluator(alone, opsets={"": node.opset})
-    with np.errstate(all="ignore"):
-        return [np.asarray(result) for result in evaluator.run(None, known)]
+def keeps_bytes(node: Node, operands: Sequence[object]) -> bool:
+    """Whether it dequantises weights that a layer may take as they are."""
+    kinds = [getattr(each, "dtype", None) for each in operands[:2]]
+    is_plain = kinds[1:] == [F32] and kinds[0] in ("u1", "i1", "i4")
+    return node.op == "DequantizeLinear" and is_plain and not node.attributes.get("block_size")
 
 
-def _size(node: Node, operands: list[Array]) -> float:
-    """Of the result, for the operators by which a small file can ask for any amount of memory."""
-    if node.op in ("ConstantOfShape", "Expand", "Tile"):
-        size = math.prod(operands[-1].astype(float).ravel())
-        return size * operands[0].size if node.op == "Tile" else size
-    if node.op == "Range":
-        start, end, step = (float(each.item()) for each in operands)
-        return (end - start) / step
-    if node.op in ("Add", "Sub", "Mul", "Div", "Where"):
-        return math.prod(np.broadcast_shapes(*(each.shape for each in operands)))
-    return 0
+@dataclass
+class Folder:
+    """Keeps count, since a small file can ask for any amount of memory."""
 
+    room: float = MAX_ELEMENTS
 
-def fold_weights(graph: Graph) -> Graph:
-    """Without the nodes that need no input, not even for its shape."""
-    constants, nodes = dict(graph.constants), []
-    for node in graph.nodes:
-        if can_fold(node) and all(name in constants for name in node.reads()):
+    def fold(self, node: Node, operands: Sequence[Array | None]) -> list[Array]:
+        if node.op == "Constant" and "value" in node.attributes:
+            return [node.attributes["value"]]
+        known = {name: x for name, x in zip(node.inputs, operands, strict=True) if x is not None}
+        if node.op == "Identity":  # the same array, so that tied weights are packed once
+            return list(known.values())
+        self.room -= max(0, _size(node, known) - sum(each.size for each in known.values()))
+        if self.room < 0:
+            raise ModelError(
+                f"with {node}, its constants grow past the limit of 2^29 values. "
+                "Check the model and its dims."
+            )
+        from onnx.reference import ReferenceEvaluator
+
+        # As a graph, because a bare node would be run by the rules of the newest opset.
+        ends = (list(map(make_empty_tensor_value_info, n)) for n in (known, node.proto.output))
+        alone = make_graph([node.proto], "fold", next(ends), next(ends))
+        evaluator = ReferenceEvaluator(alone, opsets={"": max(node.opset, _least_opset(node))})
+        with np.errstate(all="ignore"):
+            return [np.asarray(result) for result in evaluator.run(None, known)]
+
+    def fold_weights(self, graph: Graph) -> Graph:
+        """Without the nodes that need no input, not even for its shape."""
+        constants, nodes = dict(graph.constants), []
+        for node in graph.nodes:
             operands = [constants.get(name) for name in node.inputs]
-            constants.update(zip(node.outputs, fold(node, operands), strict=False))
-        else:
-            nodes.append(node)
-    return replace(graph, nodes=tuple(nodes), constants=constants)
+            is_known = all(name in constants for name in node.reads())
+            if is_known and can_fold(node) and not keeps_bytes(node, operands):
+                constants.update(zip(node.outputs, self.fold(node, operands), strict=False))
+            else:
+                nodes.append(node)
+        return replace(graph, nodes=tuple(nodes), constants=constants)
+
+
+def _least_opset(node: Node) -> int:
+    """The evaluator has only the later of their versions, which mean the same."""
+    return 19 if node.op in ("QuantizeLinear", "DequantizeLinear") else 0
+
+
+def _size(node: Node, known: Mapping[str, Array]) -> float:
+    """Of its results, as far as that can be told without computing them."""
+    types = {
+        name: make_tensor_type_proto(np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for name, x in known.items()
+    }
+    settings = {name: from_array(x) for name, x in known.items() if x.size <= _SETTING}
+    try:
+        schema = onnx.defs.get_schema(node.op, node.opset)
+        results = onnx.shape_inference.infer_node_outputs(schema, node.proto, types, settings)
+    except (onnx.defs.SchemaError, onnx.checker.ValidationError, InferenceError) as fault:
+        raise ValueError(last_line(str(fault))) from None
+    shapes = (each.tensor_type.shape.dim for each in results.values())
+    return sum(math.prod(float(dim.dim_value) for dim in shape) for shape in shapes)
 
 
 def computed_nodes(graph: Graph, computed: set[str]) -> Iterator[Node]:
@@ -76,6 +116,6 @@ def computed_nodes(graph: Graph, computed: set[str]) -> Iterator[Node]:
                 yield from computed_nodes(branch, computed)
             if not computed.isdisjoint(node.reads()):
                 computed.update(node.outputs)
-        elif depends or not (can_fold(node) or node.op.endswith(_KEPT)):
+        elif depends or not can_fold(node):
             computed.update(node.outputs)
             yield node

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx.inliner
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from benchkit.models.nets.files import ModelError as ModelError
-from benchkit.models.nets.files import data_files, load_structure, unsound
+from benchkit.models.nets.files import data_files, load_structure, unsound, values_of
 from benchkit.models.tensor import Array
 
 _STANDARD = ("", "ai.onnx")
@@ -82,17 +82,17 @@ def graph_of(model: onnx.ModelProto, folder: Path = Path()) -> Graph:
         each.type.HasField("tensor_type") for each in (*model.graph.input, *model.graph.output)
     ):
         raise ModelError("takes or gives a sequence or a map. Export it with tensors only.")
-    return _graph(model.graph, opset, str(folder))
+    return _graph(model.graph, opset, folder)
 
 
-def _graph(graph: onnx.GraphProto, opset: int, folder: str) -> Graph:
+def _graph(graph: onnx.GraphProto, opset: int, folder: Path) -> Graph:
     def setting(attribute: onnx.AttributeProto) -> Any:
         value = helper.get_attribute_value(attribute)
         if isinstance(value, onnx.TensorProto):
-            return numpy_helper.to_array(value, folder)
+            return values_of(value, folder)
         return _graph(value, opset, folder) if isinstance(value, onnx.GraphProto) else value
 
-    constants = {each.name: numpy_helper.to_array(each, folder) for each in graph.initializer}
+    constants = {each.name: values_of(each, folder) for each in graph.initializer}
     nodes = tuple(
         Node(
             op=node.op_type if node.domain in _STANDARD else f"{node.domain}.{node.op_type}",

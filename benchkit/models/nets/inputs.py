@@ -34,6 +34,12 @@ def make_inputs(graph: Graph, bench: Net) -> dict[str, Array]:
     }
 
 
+def is_setting(value: onnx.ValueInfoProto, bench: Net) -> bool:
+    kind = value.type.tensor_type
+    is_small = len(kind.shape.dim) < 2 and kind.elem_type != onnx.TensorProto.FLOAT
+    return is_small and value.name in bench.inputs
+
+
 def _dimensions(value: onnx.ValueInfoProto) -> list[int | str]:
     """A size, or a name to ask for it by: an unnamed axis is INPUT:AXIS."""
     return [

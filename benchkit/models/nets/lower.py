@@ -17,7 +17,7 @@ from benchkit.models.layers.quantised import Dequantised
 from benchkit.models.nets import folding
 from benchkit.models.nets.expecting import expect_outputs
 from benchkit.models.nets.graph import Graph, ModelError, Node, model_files, read_graph
-from benchkit.models.nets.inputs import make_inputs
+from benchkit.models.nets.inputs import is_setting, make_inputs
 from benchkit.models.nets.kinds import output_kind
 from benchkit.models.nets.operators import FUSED, OPERATORS, TAKES_LAZY
 from benchkit.models.nets.operators.registry import Operand
@@ -39,22 +39,32 @@ def lower_net(bench: Net, path: Path, program: ProgramBuilder) -> str:
         raise ModelError(
             f"not a sound ONNX model ({fault!r}). Check it with onnx.checker."
         ) from None
+    except MemoryError:
+        raise ModelError("lowering it takes more memory than there is. Use smaller dims.") from None
 
 
 def _lower_net(bench: Net, path: Path, program: ProgramBuilder) -> str:
     graph = read_graph(path)
-    refuse_unsupported(graph)
+    # A whole number that the manifest gives, such as a rate or a length, may steer the graph.
+    settings = {each.name for each in graph.inputs if is_setting(each, bench)}
+    refuse_unsupported(graph, settings)
     inputs = make_inputs(graph, bench)
+    fixed = replace(
+        graph, constants={**graph.constants, **{name: inputs[name] for name in settings}}
+    )
+    computed = {name: values for name, values in inputs.items() if name not in settings}
     # Before the reference, which would take all the memory that an absurd model asks for.
-    results = lower_graph(graph, inputs, program)
-    expect_outputs(program, results, graph, path, inputs, bench.tolerance)
+    results, values = _lower_graph(fixed, computed, program)
+    expect_outputs(program, results, values, graph, path, inputs, bench.tolerance)
     given = {k: (v.shape, hashlib.sha256(v.tobytes()).hexdigest()) for k, v in inputs.items()}
     return key_of("net", *map(file_digest, model_files(path)), given)
 
 
-def refuse_unsupported(graph: Graph) -> None:
-    computed = folding.computed_nodes(graph, {each.name for each in graph.inputs})
-    if missing := sorted({node.op for node in computed} - set(OPERATORS)):
+def refuse_unsupported(graph: Graph, settings: set[str]) -> None:
+    computed = folding.computed_nodes(
+        rewrite(graph), {each.name for each in graph.inputs} - settings
+    )
+    if missing := sorted({node.op for node in computed} - set(OPERATORS | FUSED)):
         raise ModelError(
             f"uses operators that benchkit cannot run: {', '.join(missing)}. "
             "docs/nets.md lists those that it can."
@@ -63,12 +73,18 @@ def refuse_unsupported(graph: Graph) -> None:
 
 def lower_graph(graph: Graph, inputs: Mapping[str, Array], program: ProgramBuilder) -> list[Tensor]:
     """Its outputs, as floats."""
+    return _lower_graph(graph, inputs, program)[0]
+
+
+def _lower_graph(
+    graph: Graph, inputs: Mapping[str, Array], program: ProgramBuilder
+) -> tuple[list[Tensor], Mapping[str, Operand]]:
     lowering = _Lowering(program)
     for name, array in inputs.items():
         given = program.input(array if array.dtype == I64 else array.astype(F32, copy=False))
         lowering.values[name], lowering.kinds[name] = calls.floats(program, given), array.dtype
     program.spare_bytes = _SPARE_BYTES
-    return [_as_output(program, settled(each)) for each in lowering.run(graph)]
+    return [_as_output(program, settled(each)) for each in lowering.run(graph)], lowering.values
 
 
 @dataclass
@@ -76,9 +92,10 @@ class _Lowering:
     program: ProgramBuilder
     values: dict[str, Operand] = field(default_factory=dict)
     kinds: dict[str, np.dtype[Any]] = field(default_factory=dict)
+    folder: folding.Folder = field(default_factory=folding.Folder)
 
     def run(self, graph: Graph) -> list[Operand]:
-        graph = rewrite(folding.fold_weights(graph))
+        graph = rewrite(self.folder.fold_weights(graph))
         self.values.update(graph.constants)
         self.kinds.update((name, each.dtype) for name, each in graph.constants.items())
         weights = sum(each.nbytes for each in graph.constants.values())
@@ -91,8 +108,8 @@ class _Lowering:
                 results = self._lower(node, [self.values[n] if n else None for n in node.inputs])
                 if any(node.outputs[len(results) :]):
                     raise ValueError("only its first output can be computed")
-            except (ValueError, IndexError, NotImplementedError) as fault:
-                raise ModelError(f"{node} is not supported: {fault}.") from None
+            except _MALFORMED as fault:
+                raise ModelError(f"{node} is not supported: {str(fault).rstrip('.')}.") from None
             for name, (value, kind) in zip(node.outputs, results, strict=False):
                 # Only a layer's one reader may become part of it.
                 is_shared = isinstance(value, Pending) and uses[name] > 1
@@ -109,13 +126,10 @@ class _Lowering:
             branch = node.attributes["then_branch" if operands[0].item() else "else_branch"]
             results = self.run(branch)
             return [(x, self.kinds[name]) for x, name in zip(results, branch.outputs, strict=True)]
-        if (
-            folding.can_fold(node)
-            and node.op == node.proto.op_type
-            and all(map(_is_constant, operands))
-        ):
+        is_known = all(map(_is_constant, operands)) and not folding.keeps_bytes(node, operands)
+        if is_known and folding.can_fold(node):
             arrays = [None if each is None else np.asarray(settled(each)) for each in operands]
-            return [(each, each.dtype) for each in folding.fold(node, arrays)]
+            return [(each, each.dtype) for each in self.folder.fold(node, arrays)]
         if node.op not in TAKES_LAZY:
             operands = [None if each is None else settled(each) for each in operands]
         made = (OPERATORS | FUSED)[node.op](self.program, node, *operands)

@@ -3,48 +3,70 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
+from onnx import helper, numpy_helper
 
 from benchkit.errors import last_line
 from benchkit.models.nets.files import ModelError, load_structure
 from benchkit.models.nets.unsigned import make_unsigned
 from benchkit.models.tensor import Array
 
-_QUANTISERS = ("QuantizeLinear", "DynamicQuantizeLinear")
-_JITTER, _JITTERED_RUNS = 1e-3, 4
+QUANTISERS = ("QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeLSTM")
+_JITTER = 1e-3
+_PITCHES = (1009.37, 1511.83, 2003.61, 2503.29)  # one for each run
 
 
-def reference_outputs(path: Path, inputs: Mapping[str, Array]) -> list[Array]:
-    model = load_structure(path)
-    changed = model if make_unsigned(model.graph) else None
+def reference_outputs(
+    path: Path, inputs: Mapping[str, Array], inner: Sequence[str] = ()
+) -> list[Array]:
+    """The net's outputs, then those of its `inner` values."""
+    model = _loaded(path, inner)
+    changed = model if make_unsigned(model.graph) or inner else None
     del model
-    return _run(path, changed, inputs, 1)[0]
+    return _run(path, changed, [inputs])[0]
+
+
+def _loaded(path: Path, inner: Sequence[str]) -> onnx.ModelProto:
+    model = load_structure(path)
+    model.graph.output.extend(map(helper.make_empty_tensor_value_info, inner))
+    return model
 
 
 def rounding_noise(
-    path: Path, inputs: Mapping[str, Array], expected: Sequence[Array]
+    path: Path, inputs: Mapping[str, Array], inner: Sequence[str], expected: Sequence[Array]
 ) -> list[float]:
     """How far each output of a quantised net moves, as a root mean square, if it rounds otherwise.
 
     A value on the edge of two levels falls either way by its last bit, and later layers magnify
     that. So the net is run with a little noise before each quantiser.
     """
-    model = load_structure(path)
-    make_unsigned(model.graph)
-    weights, make = {each.name for each in model.graph.initializer}, onnx.helper.make_node
-    for seed, node in enumerate(list(model.graph.node)):
-        if node.op_type in _QUANTISERS and node.input[0] not in weights:
-            x, factor, moved = node.input[0], f"benchkit.factor.{seed}", f"benchkit.moved.{seed}"
-            ends = {"low": 1 - _JITTER, "high": 1 + _JITTER, "seed": float(seed)}
-            noise = make("RandomUniformLike", [x], [factor], None, None, None, None, **ends)
-            model.graph.node.extend([noise, make("Mul", [x, factor], [moved])])
-            node.input[0] = moved
-    by_output = zip(*_run(path, model, inputs, _JITTERED_RUNS), strict=True)
+    graph = (model := _loaded(path, inner)).graph
+    make_unsigned(graph)
+    weights, pitch = {each.name for each in graph.initializer}, "benchkit.pitch"
+    graph.input.append(helper.make_tensor_value_info(pitch, onnx.TensorProto.FLOAT, []))
+
+    def add(op: str, *operands: str, **settings: Any) -> str:
+        name = f"benchkit.noise.{len(graph.node)}"
+        graph.node.append(helper.make_node(op, operands, [name], **settings))
+        return name
+
+    least, span = (
+        add("Constant", value=numpy_helper.from_array(np.array(each, np.float32)))
+        for each in (1 - _JITTER, 2 * _JITTER)
+    )
+    for node in list(graph.node):
+        if node.op_type in QUANTISERS and (x := node.input[0]) not in weights:
+            # The low digits of a value are its noise: not every opset has a random operator.
+            digits = add("Mul", x, pitch)
+            noise = add("Mul", add("Sub", digits, add("Floor", digits)), span)
+            node.input[0] = add("Mul", x, add("Add", noise, least))
+    feeds = [{**inputs, pitch: np.array(each, np.float32)} for each in _PITCHES]
     return [
         root_mean_square(np.array(runs, float) - exact)
-        for runs, exact in zip(by_output, expected, strict=True)
+        for runs, exact in zip(zip(*_run(path, model, feeds), strict=True), expected, strict=True)
     ]
 
 
@@ -53,7 +75,7 @@ def root_mean_square(values: Array) -> float:
 
 
 def _run(
-    path: Path, changed: onnx.ModelProto | None, inputs: Mapping[str, Array], times: int
+    path: Path, changed: onnx.ModelProto | None, feeds: Sequence[Mapping[str, Array]]
 ) -> list[list[Array]]:
     # Its official builds report to Microsoft unless this is set before the import.
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -70,10 +92,10 @@ def _run(
     try:
         source = changed.SerializeToString() if changed else path
         session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
-        return [list(session.run(None, dict(inputs))) for _ in range(times)]
+        return [list(session.run(None, dict(inputs))) for inputs in feeds]
     except Exception as fault:  # its errors share no base class
         said = last_line(str(fault).replace(str(path), path.name))
         raise ModelError(
-            f"ONNX Runtime, which gives the reference output, cannot run it ({said}). "
+            f"ONNX Runtime, which gives the reference output, cannot run it ({said.rstrip('.')}). "
             "Check the model, and the bench's dims and inputs."
         ) from None

@@ -15,6 +15,7 @@ _OPERANDS: dict[str, tuple[tuple[int | None, int], ...]] = {
     "QLinearMatMul": ((0, 2), (3, 5), (None, 7)),
     "QLinearConv": ((0, 2), (3, 5), (None, 7)),
     "QGemm": ((0, 2), (3, 5), (None, 8)),
+    "DynamicQuantizeLSTM": ((1, 9), (2, 11)),
 }
 _PREFIX = "benchkit.unsigned."
 

@@ -50,11 +50,16 @@ def _sub(program: ProgramBuilder, node: Node, x: Operand, y: Operand) -> Operand
 
 @operator("Div", lazy=True)
 def _div(program: ProgramBuilder, node: Node, x: Operand, y: Operand) -> Operand:
-    is_float = node.kinds[0] == F32
-    if is_float and isinstance(x, Pending) and isinstance(y, np.ndarray) and y.all():
+    is_float = node.kinds[0].kind == "f"
+    if is_float and isinstance(x, Pending) and isinstance(y, np.ndarray) and (abs(y) > 1e-30).all():
         return combine(program, Function.MUL, x, np.asarray(1 / y))
     ratio = elementwise(program, Function.DIV, settled(x), settled(y))
     return ratio if is_float else elementwise(program, Function.TRUNCATE, ratio)
+
+
+@operator("Sin", "Cos")
+def _wave(program: ProgramBuilder, node: Node, x: Value) -> Value:
+    return elementwise(program, Function.SIN, x, constants=(0.5 * (node.op == "Cos"), 0))
 
 
 @operator("Neg")
@@ -87,7 +92,7 @@ def _pow(program: ProgramBuilder, node: Node, x: Value, exponent: Value) -> Valu
         return functools.reduce(
             functools.partial(elementwise, program, Function.MUL), [x] * int(power)
         )
-    if node.kinds[0] != F32:
+    if node.kinds[0].kind != "f":
         raise ValueError("whole numbers take only a constant exponent from 1 to 4")
     if power == 0.5:
         return elementwise(program, Function.SQRT, x)

@@ -1,5 +1,7 @@
 """Comparisons, truth values and casts. On a board, true is 1.0 and false is 0.0."""
 
+from functools import partial
+
 import numpy as np
 import onnx
 
@@ -64,5 +66,10 @@ def _cast(program: ProgramBuilder, node: Node, x: Operand, _: Operand | None = N
     if wanted.kind == "b" and given.kind != "b":
         return elementwise(program, Function.KEEP, 1, settled(x))
     if wanted.kind in "iu" and given.kind == "f":
-        return elementwise(program, Function.TRUNCATE, settled(x))
+        x = elementwise(program, Function.TRUNCATE, settled(x))
+    if wanted.kind in "iu" and wanted.itemsize < 4 and not np.can_cast(given, wanted):
+        apply, span = partial(elementwise, program), 256**wanted.itemsize
+        above = apply(Function.SUB, settled(x), np.iinfo(wanted).min)
+        turns = apply(Function.FLOOR, apply(Function.DIV, above, span))
+        return apply(Function.SUB, settled(x), apply(Function.MUL, turns, span))
     return x

@@ -104,7 +104,8 @@ def _gather_nd(program: ProgramBuilder, node: Node, x: Value, indices: Value) ->
 
 
 @operator("Pad")
-def _pad(program: ProgramBuilder, node: Node, x: Tensor, *settings: Value | None) -> Value:
+def _pad(program: ProgramBuilder, node: Node, data: Value, *settings: Value | None) -> Value:
+    x = calls.floats(program, data)
     given, fill, chosen = (*settings, None, None, None)[:3]
     amounts, mode = known(node, "pads", given), node.attributes.get("mode", b"constant").decode()
     axes, pads = known(node, "axes", chosen) or range(x.ndim), [(0, 0)] * x.ndim
@@ -118,6 +119,8 @@ def _pad(program: ProgramBuilder, node: Node, x: Tensor, *settings: Value | None
         result = calls.pad(program, x.transposed(order), [pads[axis] for axis in order], value)
         return result.transposed([order.index(axis) for axis in range(x.ndim)])
     for axis, more in enumerate(pads):
+        if sum(more) > 2**24:
+            raise ValueError("it adds more than 2^24 to an axis")
         if any(more):
             x = calls.gather(program, x, np.pad(np.arange(x.shape[axis]), more, mode), axis)
     return x
@@ -147,6 +150,10 @@ def _shuffle(program: ProgramBuilder, node: Node, x: Tensor) -> Value:
 
 @operator("Trilu")
 def _triangle(program: ProgramBuilder, node: Node, x: Value, k: Value | None = None) -> Value:
-    half = np.triu if node.attributes.get("upper", 1) else np.tril
-    kept = half(np.ones(x.shape[-2:], bool), known(node, "k", k, 0))
-    return calls.elementwise(program, Function.KEEP, x, kept)
+    is_upper = node.attributes.get("upper", 1)
+    (rows, columns), shift = x.shape[-2:], known(node, "k", k, 0)
+    if max(rows, columns) > 2**24:
+        raise ValueError("it has an axis longer than 2^24")
+    pair = np.arange(rows)[:, None] + float(np.ravel(shift)[0]), np.arange(columns)
+    is_outside = calls.elementwise(program, Function.LESS, *pair[:: -1 if is_upper else 1])
+    return calls.elementwise(program, Function.KEEP, x, is_outside, constants=(1, 0))

@@ -113,10 +113,11 @@ def _lp_norm(program: ProgramBuilder, node: Node, x: Value) -> Value:
 @operator("LRN")
 def _local_response(program: ProgramBuilder, node: Node, x: Tensor) -> Value:
     apply, size, x = partial(elementwise, program), node.attributes["size"], x.moved(1, -1)
-    pads = [*[(0, 0)] * (x.ndim - 1), ((size - 1) // 2, size // 2)]
+    reach = min((size - 1) // 2, x.shape[-1]), min(size // 2, x.shape[-1])
+    pads = [*[(0, 0)] * (x.ndim - 1), reach]
     squares = calls.pad(program, apply(Function.MUL, x, x), pads)
     total = squares.sliced(-1, slice(x.shape[-1]))
-    for shift in range(1, size):
+    for shift in range(1, sum(reach) + 1):
         total = apply(Function.ADD, total, squares.sliced(-1, slice(shift, shift + x.shape[-1])))
     total = apply(Function.MUL, total, node.attributes.get("alpha", 1e-4) / size)
     total = apply(Function.ADD, total, node.attributes.get("bias", 1))

@@ -2,23 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import onnx
 
-from benchkit.kernels.codes import Function
 from benchkit.models import calls
 from benchkit.models.calls import Value
 from benchkit.models.layers.pending import Lazy, settled
-from benchkit.models.layers.quantised import Dequantised, Quantised
+from benchkit.models.layers.quantised import Dequantised, Quantised, quantise_to_fit
 from benchkit.models.nets.graph import Node
 from benchkit.models.nets.operators.convolution import convolve
 from benchkit.models.nets.operators.products import gemm, matmul
 from benchkit.models.nets.operators.registry import OPERATORS, Operand, along, constant, operator
 from benchkit.models.program import ProgramBuilder
-from benchkit.models.reductions import reduce_max
 from benchkit.models.tensor import F32, Tensor
 
 _ONE, _ZERO = np.ones((), F32), np.zeros((), F32)
@@ -73,15 +70,8 @@ def _dequantise(program: ProgramBuilder, node: Node, x: Operand, *given: Operand
 
 @operator("DynamicQuantizeLinear")
 def _dynamic(program: ProgramBuilder, _: Node, x: Tensor) -> list[Operand]:
-    apply = partial(calls.elementwise, program)
-    high, below = (
-        apply(Function.MAX, calls.reshape(program, reduce_max(program, each, range(x.ndim)), ()), 0)
-        for each in (x, apply(Function.MUL, x, -1))
-    )
-    step = apply(Function.DIV, apply(Function.ADD, high, below), 255)
-    step = apply(Function.ADD, step, apply(Function.EQUAL, step, 0))
-    zero = apply(Function.ROUND, apply(Function.DIV, below, step))
-    return [Quantised(program, x, step, zero, np.dtype("u1")), step, zero]
+    levels = quantise_to_fit(program, x)
+    return [levels, levels.step, levels.zero]
 
 
 @operator("MatMulInteger", "ConvInteger", lazy=True)

@@ -1,6 +1,6 @@
 """LSTM, GRU and RNN. All the inputs are projected at once, and the steps are unrolled."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,17 +9,18 @@ import numpy as np
 from benchkit.kernels.codes import Function
 from benchkit.models import calls
 from benchkit.models.calls import Value, elementwise
-from benchkit.models.layers import dense
 from benchkit.models.layers.pending import combine, settled
-from benchkit.models.layers.product import Rows, by_group, multiply, pack
+from benchkit.models.layers.quantised import Dequantised, quantise_to_fit
 from benchkit.models.nets.graph import Node
-from benchkit.models.nets.operators.registry import OPERATORS, constant, operator
+from benchkit.models.nets.operators.products import matmul
+from benchkit.models.nets.operators.registry import OPERATORS, Operand, constant, operator
 from benchkit.models.program import ProgramBuilder
 from benchkit.models.tensor import F32, Array, Tensor
 
 _ACTIVATIONS = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
 _PLAIN = ("Sigmoid", "Tanh", "Relu", "Softsign", "Softplus")  # these take no settings
 
+Matrix = Array | Dequantised
 Activation = Callable[[Tensor], Tensor]
 # From a step's projected input and the states, to the new states. The output is the first.
 Step = Callable[[Tensor, list[Tensor]], list[Tensor]]
@@ -29,39 +30,38 @@ Step = Callable[[Tensor, list[Tensor]], list[Tensor]]
 class _Direction:
     program: ProgramBuilder
     node: Node
-    weights: Array  # of the state: [gates x size, size]
+    weights: Matrix  # of the state: [size, gates x size]
     bias: Array  # likewise
     peepholes: Array | None
     activations: list[Activation]
 
     @property
     def size(self) -> int:
-        return int(self.weights.shape[1])
+        return int(self.weights.shape[0])
 
     def gates(self, x: Tensor, first: int, last: int) -> Tensor:
         return x.sliced(-1, slice(first * self.size, last * self.size))
 
     def layer(self, first: int, last: int) -> Callable[[Tensor, Tensor | None], Tensor]:
-        """Gives state x those gates' weights + their bias + an addend. They are packed once."""
-        program, chosen = self.program, slice(first * self.size, last * self.size)
-        packed = pack(program, self.weights[chosen].T[None])
+        """Gives state x those gates' weights + their bias + an addend."""
+        chosen, every = slice(first * self.size, last * self.size), self.weights
+        # Only an LSTM is quantised, and it takes all its gates at once.
+        weights = every[:, chosen] if isinstance(every, np.ndarray) else every
+        return lambda state, addend: _affine(
+            self.program, state, weights, self.bias[chosen], addend
+        )
 
-        def apply(state: Tensor, addend: Tensor | None) -> Tensor:
-            out = program.empty((state.shape[0], (last - first) * self.size))
-            rows = Rows.of(by_group(program, calls.unit_step(program, state)))
-            residual = addend and by_group(program, addend)
-            multiply(
-                program,
-                rows,
-                packed,
-                by_group(program, out),
-                bias=self.bias[chosen],
-                residual=residual,
-            )
-            program.flops += 2 * out.size * self.size
-            return out
 
-        return apply
+def _affine(
+    program: ProgramBuilder, x: Tensor, weights: Matrix, bias: Array, addend: Tensor | None = None
+) -> Tensor:
+    left: Operand = x
+    if isinstance(weights, Dequantised):
+        levels = quantise_to_fit(program, x)
+        left = Dequantised(program, levels, levels.step, levels.zero, levels.kind)
+    sums = combine(program, Function.ADD, matmul(program, left, weights), bias)
+    sums = combine(program, Function.ADD, sums, addend) if addend else sums
+    return calls.floats(program, settled(sums))
 
 
 def _rnn(way: _Direction) -> Step:
@@ -129,12 +129,35 @@ def _activations(program: ProgramBuilder, node: Node, directions: int) -> Iterat
 
 
 @operator(*_ACTIVATIONS)
-def _recurrent(
+def _in_floats(
     program: ProgramBuilder, node: Node, x: Value, w: Value, r: Value, *rest: Value | None
 ) -> list[Value]:
+    inward, around = ([each.T for each in constant("weights", both)] for both in (w, r))
+    return _recurrent(program, node, x, inward, around, *rest)
+
+
+@operator("com.microsoft.DynamicQuantizeLSTM")
+def _in_bytes(program: ProgramBuilder, node: Node, x: Value, *rest: Value) -> list[Value]:
+    inward, around = (
+        [
+            Dequantised(program, levels, np.asarray(step), np.asarray(zero), levels.dtype)
+            for levels, step, zero in zip(*(constant("weights", v) for v in parts), strict=True)
+        ]
+        for parts in ((rest[0], *rest[7:9]), (rest[1], *rest[9:11]))
+    )
+    return _recurrent(program, replace(node, op="LSTM"), x, inward, around, *rest[2:7])
+
+
+def _recurrent(
+    program: ProgramBuilder,
+    node: Node,
+    x: Value,
+    inward: Sequence[Matrix],
+    around: Sequence[Matrix],
+    *rest: Value | None,
+) -> list[Value]:
     bias, lengths, *initial, peepholes = (*rest, *[None] * 5)[:5]
-    inward, around = constant("weights", w), constant("weights", r)
-    directions, width, size = around.shape
+    directions, (size, width) = len(around), around[0].shape
     biases = np.zeros((directions, 2 * width), F32) if bias is None else constant("bias", bias)
     batch_first = node.attributes.get("layout", 0)
     x = calls.floats(program, x).moved(batch_first, 0)
@@ -151,10 +174,7 @@ def _recurrent(
         own = activations[way * len(activations) // directions :][: len(_ACTIVATIONS[node.op])]
         direction = _Direction(program, node, around[way], biases[way, width:], peeps, own)
         step = {"LSTM": _lstm, "GRU": _gru, "RNN": _rnn}[node.op](direction)
-        product = dense.matmul(program, x, inward[way].T)
-        projected = calls.floats(
-            program, settled(combine(program, Function.ADD, product, biases[way, :width]))
-        )
+        projected = _affine(program, x, inward[way], biases[way, :width])
         starts = (np.zeros(finals[0].shape) if each is None else each for each in initial)
         states = [
             _row(

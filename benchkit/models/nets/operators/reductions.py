@@ -22,7 +22,7 @@ def _reduce(program: ProgramBuilder, node: Node, x: Value, axes: Value | None = 
     apply, kind = partial(elementwise, program), node.op.removeprefix("Reduce")
     every = [] if node.attributes.get("noop_with_empty_axes") else range(x.ndim)
     chosen = axes_of(known(node, "axes", axes) or every, x.ndim)
-    if kind in ("Max", "Min") and not x.size and node.kinds[0] != F32:
+    if kind in ("Max", "Min") and not x.size and node.kinds[0].kind != "f":
         raise ValueError("its input is empty")
     if kind == "Max":
         result = reduce_max(program, x, chosen)
@@ -33,7 +33,7 @@ def _reduce(program: ProgramBuilder, node: Node, x: Value, axes: Value | None = 
         x = apply(Function.MUL, x, x) if kind in ("L2", "SumSquare") else x
         result = reduce_sum(program, x, chosen, mean=kind == "Mean")
         result = apply(Function.SQRT, result) if kind == "L2" else result
-        result = result if node.kinds[0] == F32 else apply(Function.TRUNCATE, result)
+        result = result if node.kinds[0].kind == "f" else apply(Function.TRUNCATE, result)
     return _kept(program, node, result, chosen)
 
 

@@ -21,7 +21,8 @@ _ROUNDINGS: dict[bytes, Callable[[Array], Array]] = {
 
 
 @operator("Resize", "Upsample")
-def _resize(program: ProgramBuilder, node: Node, x: Tensor, *settings: Value | None) -> Value:
+def _resize(program: ProgramBuilder, node: Node, data: Value, *settings: Value | None) -> Value:
+    x = calls.floats(program, data)
     is_old, mode = node.op == "Upsample" or node.opset < 11, node.attributes.get("mode", b"nearest")
     keeps_aspect = node.attributes.get("keep_aspect_ratio_policy", b"stretch") != b"stretch"
     if mode not in (b"nearest", b"linear") or node.attributes.get("antialias") or keeps_aspect:
