@@ -36,7 +36,7 @@ _SETTING = 64  # values. No more can be a shape or the like.
 
 def can_fold(node: Node) -> bool:
     is_sound = node.opset >= _SOUND_FROM.get(node.op, 0) and node.op == node.proto.op_type
-    return is_sound and not node.op.startswith(_NEVER_CONSTANT)
+    return is_sound and onnx.defs.has(node.op) and not node.op.startswith(_NEVER_CONSTANT)
 
 
 def keeps_bytes(node: Node, operands: Sequence[object]) -> bool:
