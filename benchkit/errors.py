@@ -23,6 +23,10 @@ class BenchkitError(Exception):
     status = Status.FAILED
 
 
+class ModelError(BenchkitError):
+    """The model cannot be run. The message continues "FILE: "."""
+
+
 class InputError(BenchkitError):
     """A flag, a setting or a file of the user's is wrong."""
 

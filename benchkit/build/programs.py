@@ -41,7 +41,7 @@ def build_program(
     if "unfit" in entry[1]:
         raise UnfitError(entry[1]["unfit"])
     (program, weights), notes = entry
-    for warning in notes["facts"].get("warnings", ()):
+    for warning in notes["facts"].get("warnings", ()) if bench.threads == 1 else ():
         console.warn(f"{bench.name}: {warning}")
     return BuiltBench(
         name=bench.name,

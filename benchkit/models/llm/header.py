@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchkit.errors import BenchkitError
+from benchkit.errors import ModelError as ModelError
 
 MAX_HEADER_BYTES, MAX_ENTRIES, MAX_STRINGS = 64 * 2**20, 16384, 2**22
 AGAIN = "Download or convert it again."
@@ -18,10 +18,6 @@ AGAIN = "Download or convert it again."
 _NUMBERS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _STRING, _ARRAY = 8, 9
 _LENGTH = struct.Struct("<Q")
-
-
-class ModelError(BenchkitError):
-    pass
 
 
 def damaged(fault: str) -> ModelError:

@@ -8,12 +8,8 @@ from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
 from benchkit.config.catalog import MAX_MODEL_BYTES
-from benchkit.errors import BenchkitError
+from benchkit.errors import ModelError as ModelError
 from benchkit.models.tensor import Array
-
-
-class ModelError(BenchkitError):
-    """The model cannot be run. The message continues "FILE: "."""
 
 
 def unsound(fault: object) -> ModelError:
