@@ -24,7 +24,7 @@ def _llvm():
     require(inner_loops.llvm_tool("llvm-objdump") or "llvm-objdump", "llvm-19")
 
 
-TWINS = ("cortex-a9", "jetson-orin-nx", "apple-m1-max")  # of a family that another core has
+RARE = ("cortex-a9", "jetson-orin-nx", "apple-m1-max", "avx512")
 USUAL = [c for c in CORES if c.target in ("cortex-a55", "cortex-a7", "orangepi-rv2")]
 
 
@@ -33,7 +33,11 @@ def alone(target, family):
 
 
 @pytest.mark.parametrize(
-    "core", [rare(c, unless=c.target not in TWINS, id=f"{c.target}-{c.family}") for c in CORES]
+    "core",
+    [
+        rare(c, unless={c.target, c.family}.isdisjoint(RARE), id=f"{c.target}-{c.family}")
+        for c in CORES
+    ],
 )
 def test_the_inner_loop_is_mostly_multiply_adds_and_no_tile_spills(core):
     recipe = alone(core.target, core.family)
@@ -72,7 +76,7 @@ def test_the_tile_of_a_nets_layers_does_not_spill(target, name, unit, pattern):
         ("cortex-a55", "neon82", r"sdot.*\[\d\]", 96),
         ("cortex-a55", "neon82", r"fmla.*\.8h.*\[\d\]", 96),
         ("x86-64", "avx2", r"vpmaddwd.*ymm", 12),
-        ("x86-64", "avx512", r"vpmaddwd.*zmm", 24),
+        rare("x86-64", "avx512", r"vpmaddwd.*zmm", 24),
     ],
 )
 def test_f16_and_i8_use_their_own_instructions(target, family, pattern, least):

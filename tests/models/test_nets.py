@@ -24,12 +24,14 @@ from tests.support.nets import (
     save_model,
     weights,
 )
-from tests.support.running import rig
+from tests.support.running import rare, rig
 
 X = [2, 3, 5]
 
 
-@pytest.mark.parametrize("key", ["local", "cortex-a55", "cortex-a7", "rvv256", "wasm-simd128"])
+@pytest.mark.parametrize(
+    "key", ["local", "cortex-a55", "cortex-a7", "rvv256", rare("wasm-simd128")]
+)
 def test_a_transformer_layer_and_a_classifier_match_onnx_runtime(tmp_path, key):
     check(save_encoder(tmp_path / "encoder.onnx"), key, dims={"length": 11})
     check(save_classifier(tmp_path / "classifier.onnx"), key)

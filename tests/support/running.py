@@ -57,8 +57,8 @@ RIGS = {
 
 
 # Compiling is most of the tests' time, so the other rigs wait for `--every-family`.
-_USUAL_FOR_MODELS = ("local", "cortex-a55", "cortex-a7", "rvv256", "wasm-simd128")
-_RARE = ("sse2", "cortex-a9", "arm-scalar", "wasm-no-simd", "wasm-relaxed-simd")
+_USUAL_FOR_MODELS = ("local", "cortex-a55", "cortex-a7", "rvv256")
+_RARE = ("avx512", "sse2", "cortex-a9", "arm-scalar", "wasm-no-simd", "wasm-relaxed-simd")
 
 
 def rare(*values, unless=False, **options):
