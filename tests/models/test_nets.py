@@ -47,7 +47,7 @@ def test_minilm_is_within_1e_4_of_onnx_runtime_everywhere(users_models, key, len
     graph, program = read_graph(path), rig(key).builder()
     inputs = make_inputs(graph, net(path, dims={"batch_size": 1, "sequence_length": length}))
     inputs["attention_mask"][0, -1] = 0
-    (result,), (expected,) = lower_graph(graph, inputs, program), reference_outputs(path, inputs)
+    (result,), (expected,) = lower_graph(graph, inputs, program)[0], reference_outputs(path, inputs)
     # With a floor above every value, the tolerance is an absolute 1e-4.
     assert abs(expected).max() < 100
     program.output(result, expected, 1e-6, 100)

@@ -57,6 +57,6 @@ def add_case(program, case):
             if count == 1:
                 raise
             continue
-        for result, exact in zip(lower_graph(chosen, inputs, program), expected, strict=True):
+        for result, exact in zip(lower_graph(chosen, inputs, program)[0], expected, strict=True):
             program.output(result, np.asarray(exact), case.rtol, max(case.atol, 1e-6) / case.rtol)
         return

@@ -26,6 +26,6 @@ class Window(IntEnum):
     MAX = 2
 
 
-# Winograd's F(4, 3) evaluates at 0, these with either sign, and infinity. They lose about a
-# quarter as much precision as the usual 1 and 2 (Barabasz et al., 2018, on choosing points).
+# Winograd's F(4, 3) evaluates at 0, these with either sign, and infinity. They are nearly each
+# other's inverse, which keeps their powers, and so the rounding errors, small.
 NEAR, FAR = 0.625, 1.5

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from benchkit.dispatch.plans import ceil_div
 from benchkit.kernels.nets.fields import PANEL
 from benchkit.models import calls
 from benchkit.models.calls import Value
@@ -59,7 +60,7 @@ def _packed(program: ProgramBuilder, b: Value) -> Tensor:
     if isinstance(b, np.ndarray):
         return calls.floats(program, in_panels(b))
     (*batch, k, n), whole = b.shape, b.shape[-1] // PANEL
-    panels = program.empty((*batch, -(-n // PANEL), k, PANEL))
+    panels = program.empty((*batch, ceil_div(n, PANEL), k, PANEL))
     for first, count, width in ((0, whole, PANEL), (whole, 1, n % PANEL)):
         columns = b.sliced(-1, slice(first * PANEL, first * PANEL + count * width))
         part = panels.sliced(-3, slice(first, first + count)).sliced(-1, slice(width))

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from benchkit.dispatch.plans import ceil_div
 from benchkit.kernels.codes import Function, Kernel
 from benchkit.models import calls
 from benchkit.models.calls import Value
@@ -121,7 +122,7 @@ def _words(
     pads = [(0, 0), *zip(geometry.before, geometry.after, strict=True), (0, 0), (0, -inputs % 4)]
     whole = calls.pad(program, split, pads) if np.any(pads) else calls.dense(program, split)
     whole = calls.reshape(program, whole, (*whole.shape[:-2], groups * whole.shape[-1]))
-    room = program.empty((-(-whole.size // 16) * 16,))
+    room = program.empty((ceil_div(whole.size, 16) * 16,))
     operands = [room, whole, calls.floats(program, x.step), calls.floats(program, zero)]
     parts = 2 * whole.size // calls.LEAST_A_THREAD
     program.call(Kernel.QUANTISE, operands, whole.size, symmetric, parts=parts)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from benchkit.dispatch.plans import ceil_div
 from benchkit.kernels.codes import Kernel
 from benchkit.kernels.families import families_of
 from benchkit.kernels.nets.fields import PANEL
@@ -132,7 +133,7 @@ def _blocks(
     families = families_of(program.arch).values()
     # Two blocks share the cache: the one in use, and the one being fetched.
     deepest, size = max(f.depth for f in families), max(f.block for f in families) // 3
-    depth = -(-k // (4 * max(1, -(-k // deepest)))) * 4
+    depth = ceil_div(k, 4 * max(1, ceil_div(k, deepest))) * 4
     blocks: list[list[int]] = [[0, 0]]
     for start, length in runs:
         while length:

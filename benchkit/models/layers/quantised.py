@@ -71,10 +71,9 @@ class Dequantised(Lazy):
         if isinstance(zero, np.ndarray) and isinstance(step, np.ndarray):
             if isinstance(levels, np.ndarray):
                 return np.asarray((levels.astype(F32) - zero.astype(F32)) * step, F32)
-            is_round_trip = isinstance(levels, Quantised) and same(levels.step, step)
             if (
                 isinstance(levels, Quantised)
-                and is_round_trip
+                and same(levels.step, step)
                 and zero.size == 1
                 and same(levels.zero, zero)
             ):
@@ -102,4 +101,4 @@ def quantise_to_fit(program: ProgramBuilder, x: Tensor) -> Quantised:
 def same(x: Value, y: Value) -> bool:
     if isinstance(x, np.ndarray) and isinstance(y, np.ndarray):
         return np.array_equal(x, y)
-    return x is y or (isinstance(x, Tensor) and isinstance(y, Tensor) and x == y)
+    return isinstance(x, Tensor) and isinstance(y, Tensor) and x == y

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from benchkit.dispatch.plans import ceil_div
 from benchkit.kernels.codes import Kernel
 from benchkit.kernels.nets.fields import FAR, NEAR, PANEL
 from benchkit.models import calls
@@ -28,7 +29,10 @@ def choose_tile(program: ProgramBuilder, x: Tensor, outputs: int, geometry: Geom
     batch, inputs = x.shape[0], x.shape[-1]
     best, least, price = 0, 9.0 * (batch * math.prod(geometry.output) + _WEIGHT_COST), 0
     for size, worth in _WORTH.items():
-        tiles, points = batch * math.prod(-(-n // size) for n in geometry.output), (size + 2) ** 2
+        tiles, points = (
+            batch * math.prod(ceil_div(n, size) for n in geometry.output),
+            (size + 2) ** 2,
+        )
         cost = points * (tiles * (1 + _TRANSFORM_COST * (1 / inputs + 1 / outputs)) + _WEIGHT_COST)
         growth = 4 * (points - 9) * inputs * outputs
         if cost < worth * least and growth <= program.spare_bytes:
@@ -82,7 +86,7 @@ def convolve(
 
 def _spectrum(program: ProgramBuilder, side: int, tiles: int, channels: int) -> Tensor:
     """[points, tiles, channels], with room for whole vectors, and points on other cache sets."""
-    room = -(-channels // PANEL) * PANEL
+    room = ceil_div(channels, PANEL) * PANEL
     whole = program.empty((side * side, (tiles * room // PANEL | 1) * PANEL))
     rows = calls.reshape(program, whole.sliced(1, slice(tiles * room)), (side * side, tiles, room))
     return rows.sliced(2, slice(channels))

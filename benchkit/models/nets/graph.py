@@ -1,7 +1,7 @@
 """An ONNX file as plain records."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
@@ -49,21 +49,14 @@ class Graph:
     constants: Mapping[str, Array]
     inputs: tuple[onnx.ValueInfoProto, ...]
     outputs: tuple[str, ...]
-
-
-def model_files(path: Path) -> list[Path]:
-    """The model's own file, then those that hold its external data."""
-    try:
-        return [path, *data_files(path, load_structure(path))]
-    except ModelError:
-        return [path]  # lowering will say what is wrong with it
+    files: tuple[Path, ...] = ()  # the model's own, then those that hold its external data
 
 
 def read_graph(path: Path) -> Graph:
     model = load_structure(path)
-    data_files(path, model)
+    files = (path, *data_files(path, model))
     try:
-        return graph_of(model, path.parent)
+        return replace(graph_of(model, path.parent), files=files)
     except (ValueError, TypeError, KeyError, OSError, onnx.checker.ValidationError) as fault:
         raise unsound(fault) from None
 

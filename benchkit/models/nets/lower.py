@@ -16,7 +16,7 @@ from benchkit.models.layers.pending import Pending, settled
 from benchkit.models.layers.quantised import Dequantised
 from benchkit.models.nets import folding
 from benchkit.models.nets.expecting import expect_outputs
-from benchkit.models.nets.graph import Graph, ModelError, Node, model_files, read_graph
+from benchkit.models.nets.graph import Graph, ModelError, Node, read_graph
 from benchkit.models.nets.inputs import is_setting, make_inputs
 from benchkit.models.nets.kinds import output_kind
 from benchkit.models.nets.operators import FUSED, OPERATORS, TAKES_LAZY
@@ -54,10 +54,10 @@ def _lower_net(bench: Net, path: Path, program: ProgramBuilder) -> str:
     )
     computed = {name: values for name, values in inputs.items() if name not in settings}
     # Before the reference, which would take all the memory that an absurd model asks for.
-    results, values = _lower_graph(fixed, computed, program)
+    results, values = lower_graph(fixed, computed, program)
     expect_outputs(program, results, values, graph, path, inputs, bench.tolerance)
     given = {k: (v.shape, hashlib.sha256(v.tobytes()).hexdigest()) for k, v in inputs.items()}
-    return key_of("net", *map(file_digest, model_files(path)), given)
+    return key_of("net", *map(file_digest, graph.files), given)
 
 
 def refuse_unsupported(graph: Graph, settings: set[str]) -> None:
@@ -71,14 +71,10 @@ def refuse_unsupported(graph: Graph, settings: set[str]) -> None:
         )
 
 
-def lower_graph(graph: Graph, inputs: Mapping[str, Array], program: ProgramBuilder) -> list[Tensor]:
-    """Its outputs, as floats."""
-    return _lower_graph(graph, inputs, program)[0]
-
-
-def _lower_graph(
+def lower_graph(
     graph: Graph, inputs: Mapping[str, Array], program: ProgramBuilder
 ) -> tuple[list[Tensor], Mapping[str, Operand]]:
+    """Its outputs, as floats, and what became of each name in it."""
     lowering = _Lowering(program)
     for name, array in inputs.items():
         given = program.input(array if array.dtype == I64 else array.astype(F32, copy=False))
