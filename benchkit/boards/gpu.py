@@ -4,6 +4,10 @@ from dataclasses import dataclass
 
 from benchkit.errors import BenchkitError
 
+# Only GPUs that are part of a processor have these compute capabilities: the Jetsons from the
+# Nano to Thor (10.1 before CUDA 13), and the GB10 of a DGX Spark.
+_INTEGRATED = (53, 62, 72, 87, 101, 110, 121)
+
 
 class NoGpuError(BenchkitError):
     """The board has none that can be used. That skips its CUDA benches, and fails nothing."""
@@ -14,6 +18,11 @@ class Gpu:
     name: str
     capability: int  # 87 for compute capability 8.7, and 120 for 12.0
     selector: str | None = None  # for CUDA_VISIBLE_DEVICES; None where there is only the one
+
+    @property
+    def is_integrated(self) -> bool:
+        """Return whether the GPU has no memory of its own, and so uses the CPU's."""
+        return self.capability in _INTEGRATED
 
     @property
     def environment(self) -> dict[str, str]:

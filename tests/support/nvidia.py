@@ -33,7 +33,19 @@ CARDS = {
 _SMI = """\
 here=${{0%/*}}
 [ "$1" != -i ] || {{ card=$2; shift 2; }}
+case $1 in --format=*) shift;; esac
 case $1 in
+--query-gpu=clocks_*)
+  echo "$1" >>"$here/queries"; row=; IFS=,
+  for field in ${{1#*=}}; do
+    case $field in {clock_fields}) ;; *)
+      echo "Field \\"$field\\" is not a valid field to query."; exit 2;;
+    esac
+    case $field in *.active) value=0x0000000000000001;; *) value=0;; esac
+    [ ! -e "$here/$card.${{field#*.}}" ] || value=$(cat "$here/$card.${{field#*.}}")
+    row=${{row:+$row, }}$value
+  done
+  echo "$row"; exit;;
 "") echo "| NVIDIA-SMI {driver}    Driver Version: {driver}    CUDA Version: {cuda}     |"; exit;;
 --query-gpu=persistence_mode) [ -e "$here/persists" ] && echo Enabled || echo Disabled; exit;;
 --query-gpu=index,uuid,driver_version,memory.total,power.limit,compute_cap,name) {new}; exit;;
@@ -52,6 +64,14 @@ case $1 in
 esac
 echo "All done."
 """
+# By the first driver that the stand-in gives them to.
+_CLOCK_FIELDS = {
+    "clocks_throttle_reasons.active": 0,
+    "clocks_event_reasons.active": 535,
+    "clocks_event_reasons_counters.[sh]w_thermal_slowdown": 575,
+    "clocks_event_reasons_counters.hw_power_brake_slowdown": 575,
+    "clocks_event_reasons_counters.sw_power_cap": 575,
+}
 _NO_FIELD = """echo 'Field "compute_cap" is not a valid field to query.'; exit 2"""
 _NO_LOCK = "echo 'Setting locked GPU clocks is not supported for GPU 00000000:01:00.0.'"
 _JETSON_CLOCKS = """\
@@ -129,10 +149,12 @@ def write_nvidia_smi(folder, *cards, driver=None, cuda=None):
             lines.append([str(n), uuid, driver, e.mebibytes, e.watts, *rest])
         return shlex.join(["printf", "%s\\n", *map(", ".join, lines)])
 
+    branch = int(driver.split(".")[0])
     script = _SMI.format(
+        clock_fields="|".join(name for name, first in _CLOCK_FIELDS.items() if branch >= first),
         driver=driver,
         cuda=cuda,
-        new=rows(True) if int(driver.split(".")[0]) >= 510 else _NO_FIELD,
+        new=rows(True) if branch >= 510 else _NO_FIELD,
         old=rows(False),
         lock='echo "$card" >"$here/locked"' if float(models[0].capability) >= 7 else _NO_LOCK,
     )

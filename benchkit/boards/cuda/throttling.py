@@ -1,0 +1,111 @@
+"""Reads whether heat or the power supply slowed a board's GPU during a sample."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from benchkit.boards.attendant import Attendant
+from benchkit.boards.cuda.detection import Detection
+from benchkit.config.target import Target
+
+THERMAL = "GPU thermal throttling"
+POWER_BRAKE = "the GPU's power brake"
+OVER_CURRENT = "over-current throttling"
+
+# By nvidia-smi's name for a clock event: its bit in the mask of active events, and our reason.
+# Two events are left out. A card that works hard is always at its power cap, and NVIDIA says
+# that the plain "hardware slowdown" is also reported during an ordinary change of clocks.
+_EVENTS = {
+    "sw_thermal_slowdown": (0x20, THERMAL),
+    "hw_thermal_slowdown": (0x40, THERMAL),
+    "hw_power_brake_slowdown": (0x80, POWER_BRAKE),
+}
+# nvidia-smi refuses a whole query for one field that it does not know, so the newest form is
+# tried first. Only recent drivers have the counters, and those before 535 say "throttle".
+_QUERIES = (
+    ("clocks_event_reasons.active", *(f"clocks_event_reasons_counters.{e}" for e in _EVENTS)),
+    ("clocks_event_reasons.active",),
+    ("clocks_throttle_reasons.active",),
+)
+# The cooling devices that lower a Jetson's GPU clock, in JetPack 6 and later, 5, and 4.
+# `gpu-throttle-alert` is not one of them: it only notifies the desktop.
+_GPU_COOLERS = "devfreq-*gpu*|thermal-devfreq-*|gpu-balanced"
+# No thermal zone is read, as reading the zone of a part that is powered off can hang.
+_JETSON = (
+    'for d in {sysfs}/class/thermal/cooling_device*; do case $(cat "$d"/type) in {coolers}) '
+    'echo "state ${{d##*/}} $(cat "$d"/cur_state)"; '
+    'echo "changes ${{d##*/}} $(cat "$d"/stats/total_trans)";; esac; done; '
+    "for f in {sysfs}/class/hwmon/*/oc[0-9]_event_cnt {sysfs}/class/hwmon/*/oc[0-9]_irq_cnt; do "
+    '[ "$(cat "${{f%_*_cnt}}"_throt_en)" = 0 ] || echo "events ${{f##*/}} $(cat "$f")"; done'
+)
+
+
+@dataclass(frozen=True)
+class GpuState:
+    """What slows a GPU now, and what has done so. It is empty if the board does not tell."""
+
+    active: tuple[str, ...] = ()  # reasons
+    # By the reason and the counter's name. A counter is in microseconds, or counts events.
+    counters: Mapping[tuple[str, str], int] = field(default_factory=dict)
+
+
+def gpu_disturbance(before: GpuState, after: GpuState) -> str | None:
+    """Return why the GPU was slowed between two readings, or None if it was not."""
+    if active := before.active + after.active:
+        return active[0]
+    for counter, count in after.counters.items():
+        # A card's counters restart from zero when its driver is loaded again.
+        if count and count != before.counters.get(counter, count):
+            return counter[0]
+    return None
+
+
+class GpuWatch:
+    """Reads the state of the GPU that was detected."""
+
+    def __init__(self, attendant: Attendant, target: Target, detection: Detection) -> None:
+        self._attendant, self._sysfs, self._detection = attendant, target.sysfs, detection
+        self._queries: tuple[tuple[str, ...], ...] = _QUERIES
+
+    def read(self) -> GpuState:
+        """Return the GPU's state now, from one round trip to the board."""
+        # The nvidia-smi of a Jetson answers "[N/A]" for all of this.
+        if self._detection.is_jetson and self._detection.gpu.is_integrated:
+            line = _JETSON.format(sysfs=shlex.quote(self._sysfs), coolers=_GPU_COOLERS)
+            return _jetson_state(self._attendant.ask(line))
+        return self._read_card(self._detection.smi) if self._detection.smi else GpuState()
+
+    def _read_card(self, smi: str) -> GpuState:
+        command = [smi, "-i", self._detection.card.handle, "--format=csv,noheader,nounits"]
+        attempts = (
+            f"{{ echo query {index}; {shlex.join(command)} --query-gpu={','.join(fields)}; }}"
+            for index, fields in enumerate(self._queries)
+        )
+        answer = self._attendant.ask("{ " + " || ".join(attempts) + "; } </dev/null")
+        row = re.search(r"(?m)^(0x[0-9a-fA-F]{1,16}|\[[^\]\n]*\]|N/A)(, .*)?$", answer)
+        if row is None:
+            return GpuState()
+        # Starting nvidia-smi can take seconds, so the forms that it refused are not tried again.
+        refused = len(re.findall(r"(?m)^query [1-9]$", answer[: row.start()]))
+        self._queries = self._queries[refused:]
+        return _card_state(*row[0].split(", "))
+
+
+def _card_state(mask: str, *counts: str) -> GpuState:
+    bits = int(mask, 16) if mask.startswith("0x") else 0
+    counters = {
+        (reason, name): int(count)
+        for (name, (_, reason)), count in zip(_EVENTS.items(), counts, strict=False)
+        if re.fullmatch(r"[0-9]{1,20}", count)
+    }
+    return GpuState(tuple(reason for bit, reason in _EVENTS.values() if bits & bit), counters)
+
+
+def _jetson_state(answer: str) -> GpuState:
+    rows = re.findall(r"(?m)^(state|changes|events) (\S+) ([0-9]{1,20})$", answer)
+    reasons = {"changes": THERMAL, "events": OVER_CURRENT}
+    return GpuState(
+        tuple(THERMAL for kind, _, value in rows if kind == "state" and int(value)),
+        {(reasons[kind], name): int(value) for kind, name, value in rows if kind in reasons},
+    )
