@@ -16,6 +16,8 @@ from benchkit.config.target import Recipe, load_target
 from benchkit.kernels.families import Family, families_of
 from benchkit.report.tables import print_table
 
+# Older disassemblers spell some instructions differently, and older llvm-mca lacks some cores.
+OLDEST_LLVM = 19
 _DISASSEMBLER_FLAGS = {
     "arm": ["--triple=armv7a", "--mattr=+neon,+vfp4,+hwdiv-arm"],
     "riscv64": ["--mattr=+m,+a,+f,+d,+c,+v"],
@@ -62,10 +64,14 @@ CORES = (
 
 
 def llvm_tool(name: str) -> str | None:
-    """The newest; Debian and Ubuntu put the version in the name."""
-    return next(
-        filter(None, map(shutil.which, [*(f"{name}-{n}" for n in range(30, 16, -1)), name])), None
-    )
+    """Return the path of the newest such tool, or None if there is none from OLDEST_LLVM on."""
+    # Debian and Ubuntu put the version in the name. The plain name may be of any version.
+    names = [*(f"{name}-{version}" for version in range(40, OLDEST_LLVM - 1, -1)), name]
+    for path in filter(None, map(shutil.which, names)):
+        said = subprocess.run([path, "--version"], capture_output=True, text=True).stdout
+        if (version := re.search(r"LLVM version (\d+)", said)) and int(version[1]) >= OLDEST_LLVM:
+            return path
+    return None
 
 
 def disassemble(recipe: Recipe, unit: str = "matmul") -> str:
@@ -150,7 +156,10 @@ def row(core: Core) -> dict[str, str]:
 
 def main() -> None:
     if not (llvm_tool("llvm-mca") and llvm_tool("llvm-objdump")):
-        sys.exit("This needs llvm-mca and llvm-objdump (apt install llvm-19).")
+        sys.exit(
+            f"This needs llvm-mca and llvm-objdump from LLVM {OLDEST_LLVM} or later "
+            f"(apt install llvm-{OLDEST_LLVM})."
+        )
     rows = [row(core) for core in CORES]
     print("PREDICTIONS by llvm-mca for the f32 inner loop. Nothing here was timed.\n")
     print_table(rows, left=3)

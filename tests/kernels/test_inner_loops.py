@@ -10,21 +10,20 @@ from benchmarks.inner_loops import (
     CORES,
     MULTIPLY_ADD,
     count,
-    disassemble,
     main_loops,
     stores,
     straight_loops,
 )
+from tests.support.llvm import require_llvm
+from tests.support.nvidia import write_program
 from tests.support.running import rare, shipped
-from tests.support.tools import require
-
-
-@pytest.fixture(autouse=True)
-def _llvm():
-    require(inner_loops.llvm_tool("llvm-objdump") or "llvm-objdump", "llvm-19")
-
 
 USUAL = [c for c in CORES if c.target == "cortex-a55"]
+
+
+def disassemble(*arguments):
+    require_llvm("llvm-objdump")
+    return inner_loops.disassemble(*arguments)
 
 
 def alone(target, family):
@@ -121,4 +120,27 @@ def test_a_spill_would_be_seen(spill):
 
 @pytest.mark.every_family
 def test_llvm_mca_gives_a_prediction_within_the_cores_peak():
+    require_llvm("llvm-objdump")
+    require_llvm("llvm-mca")
     assert 0 < float(inner_loops.row(CORES[0])["predicted flops/cycle"]) <= CORES[0].peak
+
+
+@pytest.mark.parametrize(
+    ("installed", "chosen"),
+    [
+        ({"llvm-objdump": 14, "llvm-objdump-14": 14}, None),
+        ({"llvm-objdump": 14, "llvm-objdump-17": 17}, None),
+        ({"llvm-objdump": 14, "llvm-objdump-19": 19}, "llvm-objdump-19"),
+        ({"llvm-objdump": 20}, "llvm-objdump"),
+    ],
+)
+def test_an_old_llvm_is_not_taken_for_a_new_one(tmp_path, monkeypatch, installed, chosen):
+    for name, version in installed.items():
+        write_program(tmp_path, name, f"echo 'Debian LLVM version {version}.0.6'")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("BENCHKIT_TESTS_REQUIRE_TOOLS", raising=False)
+    if chosen:
+        assert require_llvm("llvm-objdump") == str(tmp_path / chosen)
+    else:
+        with pytest.raises(pytest.skip.Exception, match=r"llvm-objdump-19 .*package llvm-19"):
+            require_llvm("llvm-objdump")

@@ -12,8 +12,7 @@ from benchkit.config.target import load_target
 from benchkit.versus.compiling import Compiler
 from benchkit.versus.cpu import Cpu
 from benchkit.versus.refusal import RefusalError
-from benchmarks.inner_loops import llvm_tool
-from tests.support.tools import require
+from tests.support.llvm import require_llvm
 
 SOURCES = PACKAGE / "versus/sources"
 
@@ -43,7 +42,7 @@ def script(root, text, timeout=120):
     ],
 )
 def test_a_lane_is_vectorised_for_the_boards_cpu(tmp_path, lane, target, family, instruction):
-    objdump = require(llvm_tool("llvm-objdump") or "llvm-objdump", "llvm-19")
+    objdump = require_llvm("llvm-objdump")
     source = SOURCES / ("loops.py" if lane == "numba-aot" else "saxpy_f32_1m.c")
     code = compiler(tmp_path, lane, target, family).compile(source, "saxpy_f32_1m").code
     listing = subprocess.run([objdump, "-d", code.path], capture_output=True, text=True).stdout
