@@ -17,7 +17,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from benchkit import cache, console
-from benchkit.build import sources
+from benchkit.build import errata, sources
 from benchkit.build.bundle import Runner
 from benchkit.config.platforms import Platform
 from benchkit.config.project import PACKAGE
@@ -73,7 +73,8 @@ def recall(key: str) -> Runner | None:
 
 def _warm_linker(recipe: Recipe, units: Sequence[str]) -> None:
     """A triple's first link builds zig's support library, which need not wait for the kernels."""
-    mark = cache.folder("zig") / cache.key_of(recipe.platform.zig_triple, sources.versions(*TOOLS))
+    built_for = recipe.platform.zig_triple, recipe.platform.zig_cpu
+    mark = cache.folder("zig") / cache.key_of(built_for, sources.versions(*TOOLS))
     if not mark.exists():
         # It fails for lack of them, but only once the library is there.
         with tempfile.TemporaryDirectory() as scratch, suppress(BenchkitError):
@@ -143,6 +144,14 @@ def zig() -> str:
     return str(Path(spec.origin).with_name("zig"))
 
 
+def zig_compiler(platform: Platform, tool: str = "cc") -> list[str]:
+    """Return the command for zig's `cc` or `c++`, with the link fix that the platform needs."""
+    if not errata.needs_linker_fix(platform.llvm_triple):
+        return [zig(), tool]
+    relink = [sys.executable, "-I", "-S", str(PACKAGE / "build" / "relink.py")]
+    return [*relink, errata.LINKER_FLAG, zig(), tool]
+
+
 def zig_triple(platform: Platform) -> str:
     return platform.zig_triple or f"{platform.arch}-{platform.system}-gnu"
 
@@ -159,7 +168,7 @@ def shim_command(
     source, *flags = system or _SYSTEMS[platform.system]
     (folder / "target.h").write_text(_target_header(recipe, list(units)))
     triple = f"{platform.arch}-linux-gnu.{glibc}" if glibc else zig_triple(platform)
-    command = [zig(), "cc", "-target", triple, f"-mcpu={platform.zig_cpu}"]
+    command = [*zig_compiler(platform), "-target", triple, f"-mcpu={platform.zig_cpu}"]
     command += ["-O2", "-s", "-Wall", "-Werror", "-I.", f"-I{SHIM}", *flags]
     command += ["-fno-sanitize=undefined", "-fno-stack-protector", "-fomit-frame-pointer"]
     return command + [str(SHIM / name) for name in ("start.c", "cpu.c", source)]

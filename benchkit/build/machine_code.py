@@ -15,6 +15,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from benchkit.build import errata
 from benchkit.kernels.codes import CORE, symbol_of
 from benchkit.kernels.families import Family, families_of
 
@@ -39,9 +40,10 @@ class Machine:
     def create(self) -> llvm.TargetMachine:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
+        fixes = [errata.LLVM_FEATURE] * errata.needs_compiler_fix(self.triple, self.cpu)
         return llvm.Target.from_triple(self.triple).create_target_machine(
             cpu=self.cpu,
-            features=self.features,
+            features=",".join(filter(None, [self.features, *fixes])),
             opt=3,
             abiname=self.abi,
             jit=self.in_process,

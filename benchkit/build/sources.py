@@ -10,9 +10,9 @@ from pathlib import Path
 from benchkit.config.project import PACKAGE
 from benchkit.kernels.codes import CORE
 
-_COMPILER = ("build/__init__.py", "build/machine_code.py", "build/numba_ir.py")
+_COMPILER = ("build/__init__.py", "build/errata.py", "build/machine_code.py", "build/numba_ir.py")
 _RUNNER = ("__init__.py", "kernels", "runner", *_COMPILER)
-AOT = (*_RUNNER, "build/aot.py", "config/platforms.py")
+AOT = (*_RUNNER, "build/aot.py", "build/relink.py", "config/platforms.py")
 GPU = (*AOT, "build/gpu.py", "build/ptx.py")
 _OWN_COMPILER = ("build/own/__init__.py", "build/own/compiling.py", "build/own/maths.py")
 JIT = (*_RUNNER, *_OWN_COMPILER, "build/on_board.py")

@@ -26,7 +26,8 @@ def build_stopwatch(recipe: Recipe) -> Blob:
     key = cache.key_of(sources.digest(_SOURCES), sources.versions("ziglang"), platform.zig_triple)
     if found := cache.recall(key):
         return found[0][0]
-    command = [aot.zig(), "cc", "-target", str(platform.zig_triple), f"-mcpu={platform.zig_cpu}"]
+    command = aot.zig_compiler(platform)
+    command += ["-target", str(platform.zig_triple), f"-mcpu={platform.zig_cpu}"]
     command += ["-O2", "-s", "-Wall", "-Werror", "-rtlib=none", *_FLAGS[platform.system]]
     command += ["-fno-sanitize=undefined", "-fno-stack-protector", "-fomit-frame-pointer"]
     command += [str(_FOLDER / "stopwatch.c"), "-o", "stopwatch"]

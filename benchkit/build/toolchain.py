@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchkit import cache
-from benchkit.build import aot
+from benchkit.build import aot, errata
 from benchkit.config.target import Recipe
 from benchkit.config.tools import MUSL
 
 _OLDEST_GLIBC = {"riscv64": "2.27"}
-# rustc passes the first two, for GNU's linker and libgcc. zig has its own answer to both.
+# rustc passes the erratum's flag, which zig refuses and which relink.py gives to the linker in any
+# case. It also asks for libgcc, whose unwinder zig has under another name.
 # Unless told not to, zig adds debugging data, of its C library too, which would count as size.
 _COMPILER = """\
 #!/bin/sh
@@ -52,16 +53,23 @@ class Toolchain:
         return re.sub("musl|gnu", MUSL if self.libc == MUSL else "gnu", self.recipe.triple)
 
     @property
+    def _needs_compiler_fix(self) -> bool:
+        return errata.needs_compiler_fix(self.triple, self.recipe.cpu)
+
+    @property
     def _flags(self) -> list[str]:
         platform, flags = self.recipe.platform, ["-fno-sanitize=undefined"]  # zig's default at -O0
+        # The flag lasts if a build chooses its own -mcpu. The feature also reaches zig's libraries.
+        flags += [errata.COMPILER_FLAG] * self._needs_compiler_fix
+        feature = errata.ZIG_FEATURE * self._needs_compiler_fix
         if self.is_native and self.libc is None:
-            return flags
+            return [f"-mcpu=native{feature}", *flags] if feature else flags
         triple = aot.zig_triple(platform)
         if "gnu" in self.triple:
             version = self.libc or _OLDEST_GLIBC.get(platform.arch, "2.17")
             triple = f"{triple.replace(MUSL, 'gnu')}.{version}"
         cpu = "baseline" if "generic" in self.recipe.cpu else self.recipe.cpu.replace("-", "_")
-        return ["-target", triple, f"-mcpu={cpu}", *flags]
+        return ["-target", triple, f"-mcpu={cpu}{feature}", *flags]
 
     def environment(self) -> dict[str, str]:
         """The compilers are scripts on PATH, since build systems take CC for one plain word."""
@@ -79,11 +87,21 @@ class Toolchain:
         }
         cargo = f"CARGO_TARGET_{re.sub('[-.]', '_', self.triple).upper()}"
         if MUSL in self.triple:  # Rust brings its own, whose start-up code would clash with zig's
-            static = "-C target-feature=+crt-static -C link-self-contained=yes"
-            found |= {f"{cargo}_LINKER": "rust-lld", f"{cargo}_RUSTFLAGS": static}
+            found[f"{cargo}_LINKER"] = "rust-lld"
         elif not (self.is_native and self.libc is None and shutil.which("cc")):
             found[f"{cargo}_LINKER"] = found["CC"]
+        if options := self._rust_options():
+            found[f"{cargo}_RUSTFLAGS"] = " ".join(f"-C {each}" for each in options)
         return found
+
+    def _rust_options(self) -> list[str]:
+        is_static = MUSL in self.triple
+        options = ["target-feature=+crt-static", "link-self-contained=yes"] if is_static else []
+        if self._needs_compiler_fix:
+            options.append(f"target-feature={errata.LLVM_FEATURE}")
+        if errata.needs_linker_fix(self.triple):  # rust-lld is run directly, and others through cc
+            options.append(f"link-arg={'' if is_static else '-Wl,'}{errata.LINKER_FLAG}")
+        return options
 
     def _written(self) -> tuple[Path, str]:
         platform, prefix = self.recipe.platform, f"benchkit-{self.recipe.platform.arch}"
@@ -93,7 +111,7 @@ class Toolchain:
             "toolchain.cmake": _CMAKE.format(system=system * (not self.is_native), prefix=prefix)
         }
         for tool in ("cc", "c++"):
-            command = shlex.join([aot.zig(), tool, *self._flags])
+            command = shlex.join([*aot.zig_compiler(platform, tool), *self._flags])
             files[f"{prefix}-{tool}"] = _COMPILER.format(command=command)
         for tool in ("ar", "ranlib"):
             files[f"{prefix}-{tool}"] = f'#!/bin/sh\nexec {shlex.join([aot.zig(), tool])} "$@"\n'

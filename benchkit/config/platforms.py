@@ -64,7 +64,13 @@ _LINUX = {
         "x86_64", "linux", "x86_64-unknown-linux-musl", "x86-64", _X86, "x86_64-linux-musl"
     ),
     "aarch64-unknown-linux-musl": Platform(
-        "aarch64", "linux", "aarch64-unknown-linux-musl", "generic", _ARM64, "aarch64-linux-musl"
+        "aarch64",
+        "linux",
+        "aarch64-unknown-linux-musl",
+        "generic",
+        _ARM64,
+        "aarch64-linux-musl",
+        zig_cpu="baseline+fix_cortex_a53_835769",  # see build/errata.py
     ),
     "armv7-unknown-linux-musleabihf": Platform(
         "arm",

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from benchkit.boards.access import Access
-from benchkit.build import aot
+from benchkit.build import aot, errata
 from benchkit.config.platforms import Platform
 from benchkit.kernels.families import families_of
 
@@ -39,14 +39,15 @@ class Cpu:
 
     @property
     def placeholders(self) -> dict[str, list[str]]:
+        is_fixed = errata.needs_compiler_fix(self.triple, self.name)
         return {
             "triple": [self.triple],
             "llvm_triple": [self.platform.llvm_triple],
             "cpu": [self.name],
-            "features": [",".join(self.features)],
+            "features": [",".join([*self.features, *[errata.LLVM_FEATURE] * is_fixed])],
             "zig_triple": [aot.zig_triple(self.platform)],
-            "zig_cpu": [self._for_zig()],
-            "gcc_cpu": self._for_gcc(),
+            "zig_cpu": [self._for_zig() + errata.ZIG_FEATURE * is_fixed],
+            "gcc_cpu": self._for_gcc() + [errata.COMPILER_FLAG] * is_fixed,
         }
 
     def _for_zig(self) -> str:

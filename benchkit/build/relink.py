@@ -1,0 +1,73 @@
+"""Runs `zig cc`, and repeats the link that it made with one more flag for the linker.
+
+Run it as `python relink.py LINKER_FLAG ZIG cc ARGUMENT...`. It needs only the standard library.
+
+zig passes on only the linker flags that it knows, and the one for Cortex-A53 erratum 843419 is not
+among them. But zig can print its linker command, and it offers that linker as `zig ld.lld`.
+"""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+_LINKER = "ld.lld"
+# zig also prints how it links or archives the libraries that it builds on first use.
+_PRINTED_COMMAND = re.compile(r"(?m)^(?:ld\.lld|(?:zig )?ar) .*\n")
+
+
+def run(flag: str, command: Sequence[str]) -> int:
+    """Run the zig command and the second link, and return the exit status."""
+    environment = {**os.environ, "ZIG_VERBOSE_LINK": "1"}
+    done = subprocess.run(command, env=environment, stderr=subprocess.PIPE)
+    printed = os.fsdecode(done.stderr)
+    shown = printed if "-v" in command else _PRINTED_COMMAND.sub("", printed)
+    sys.stderr.buffer.write(os.fsencode(shown))
+    sys.stderr.flush()
+    links = re.findall(rf"(?m)^{re.escape(_LINKER)} (.*)$", printed)
+    if done.returncode or not links:
+        return done.returncode
+    arguments = split_arguments(links[-1], _texts_known_to_zig(command))
+    if "-r" in arguments:  # the output is an object file, whose addresses are not final
+        return 0
+    again = subprocess.run([command[0], _LINKER, *arguments, flag], capture_output=True)
+    if again.returncode:  # its warnings have been shown once already
+        sys.stderr.buffer.write(again.stderr)
+        advice = "If it names part of a path, take the spaces out of that path."
+        print(f"error: linking again with {flag} failed. {advice}", file=sys.stderr)
+    return again.returncode
+
+
+def split_arguments(line: str, texts: Iterable[str]) -> list[str]:
+    """Return the arguments in a line that joins them with spaces and quotes none of them.
+
+    A space is part of an argument if it lies within a file name that occurs in one of `texts`.
+    """
+    names = set()
+    for text in texts:
+        for name in re.split(r"[/\\,=]", re.sub(r"^-[LlTo]", "", text)):
+            names |= {name, name.rpartition(".")[0]}  # an object is named after its source
+    for name in sorted((each for each in names if " " in each), key=len, reverse=True):
+        pattern = rf"(?:(?<![^ /\\,=])|(?<= -[Ll])){re.escape(name)}(?![^ /\\,=.])"
+        line = re.sub(pattern, lambda found: found[0].replace(" ", "\0"), line)
+    return [each.replace("\0", " ") for each in line.split(" ")]
+
+
+def _texts_known_to_zig(command: Sequence[str]) -> Iterator[str]:
+    yield str(Path.cwd())
+    yield os.path.realpath(command[0])
+    yield from (value for name, value in os.environ.items() if name.startswith("ZIG_"))
+    for word in command:
+        if word.startswith("@"):  # a file of more arguments
+            with suppress(OSError, ValueError):
+                yield from shlex.split(os.fsdecode(Path(word[1:]).read_bytes()))
+        elif not word.startswith("-D"):
+            yield word
+
+
+if __name__ == "__main__":
+    sys.exit(run(sys.argv[1], sys.argv[2:]))
