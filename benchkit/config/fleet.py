@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchkit.config.commands import BY_TARGET
 from benchkit.config.project import Project
-from benchkit.config.target import Target, load_target, target_names
+from benchkit.config.target import Target, load_target, suggest_target, target_names
 from benchkit.config.toml import Table
 from benchkit.config.tools import for_target
 from benchkit.errors import InputError
@@ -43,7 +43,9 @@ def load_fleet(project: Project, given: Path | None) -> list[Member]:
     known = target_names(project)
     for entry in entries:
         entry.allow("target", "runner", "queue", "manifest", "timeout_minutes")
-        if (name := entry.choice("target", known)) in members:
+        if (name := entry.require("target", str).strip()) not in known:
+            raise entry.error("target", f"{name!r} is not known. {suggest_target(project, name)}")
+        if name in members:
             raise entry.error(
                 "target", f"{name} is listed twice. A second board needs its own target."
             )

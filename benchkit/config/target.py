@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any
 
 from benchkit.config import tuning
 from benchkit.config.address import FORM, split_address
+from benchkit.config.board_names import target_for_board
 from benchkit.config.platforms import PLATFORMS, Platform, host_triple
 from benchkit.config.project import Project, user_folder
 from benchkit.config.runtimes import RuntimeChoice, read_runtimes
@@ -48,6 +49,7 @@ class Target:
     name: str
     recipe: Recipe
     description: str = ""
+    boards: tuple[str, ...] = ()  # the names of boards that it suits
     host: str | None = None
     emulator: tuple[str, ...] = ()
     board_id: str | None = None
@@ -142,6 +144,7 @@ def checked_host(host: str, source: str) -> str:
 
 _READERS: dict[str, Callable[[Table, str], Any]] = {
     "description": _text,
+    "boards": Table.strings,
     "triple": lambda table, key: table.choice(key, PLATFORMS),
     "mode": lambda table, key: table.choice(key, MODES),
     "cpu": lambda table, key: table.matching(key, r"[a-z0-9_.-]+", "an LLVM CPU name"),
@@ -197,11 +200,22 @@ def require_label(project: Project, table: Table, key: str, name: str, own: Iter
 
 def _labels_in(project: Project) -> set[str]:
     """Those of every target whose file can be read, and every triple."""
-    found = {*PLATFORMS, *(names := target_names(project))}
-    for name in names:
+    groups = (group for each in _readable_targets(project) for group in each.groups)
+    return {*PLATFORMS, *target_names(project), *groups}
+
+
+def _readable_targets(project: Project) -> Iterator[Target]:
+    for name in target_names(project):
         with suppress(InputError):
-            found.update(load_target(project, name).groups)
-    return found
+            yield load_target(project, name)
+
+
+def suggest_target(project: Project, word: str) -> str:
+    """Return a sentence that names the target for a board of that name, or the nearest name."""
+    boards = {each.name: each.boards for each in _readable_targets(project)}
+    if found := target_for_board(word, boards):
+        return f"Did you mean {found[0]!r}, which is for the {found[1]}?"
+    return suggest(word, target_names(project))
 
 
 def _local_first(name: str) -> tuple[bool, str]:
@@ -219,12 +233,16 @@ def tuning_file(project: Project, name: str) -> Path:
     return project.root / "targets" / f"{name}{tuning.SUFFIX}"
 
 
-def load_target(project: Project, name: str) -> Target:
-    if name not in (names := target_names(project)):
+def require_target(project: Project, name: str) -> None:
+    if name not in target_names(project):
         raise InputError(
-            f"there is no target {name!r}. {suggest(name, names)} "
+            f"there is no target {name!r}. {suggest_target(project, name)} "
             "A new target is a file in targets/."
         )
+
+
+def load_target(project: Project, name: str) -> Target:
+    require_target(project, name)
     files = _files(project, name)
     if not SAFE_NAME.fullmatch(name):
         raise InputError(
@@ -239,7 +257,7 @@ def load_target(project: Project, name: str) -> Target:
     if name == THIS_MACHINE:
         values = {"triple": host_triple(), "host": THIS_MACHINE, **values}
     elif "triple" not in values:
-        others = suggest(name, set(names) - {name})
+        others = suggest(name, set(target_names(project)) - {name})
         raise InputError(
             f"{files[0]}: triple: missing. Add it for a new target, or name the file after the "
             f"target that it overlays. {others}"

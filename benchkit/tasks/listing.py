@@ -20,6 +20,7 @@ def list_targets() -> Status:
             status = fault.status
         else:
             board = target.description or target.recipe.triple
+            board += f" ({', '.join(target.boards)})" if target.boards else ""
             row = {"target": name, "board": board, "mode": target.recipe.mode}
             rows.append({**row, "state": _state(target)})
     print_table(rows, left=4)

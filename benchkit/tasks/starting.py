@@ -7,7 +7,7 @@ from typing import Any
 from benchkit import console
 from benchkit.config.fetching import apply_flags
 from benchkit.config.project import Project
-from benchkit.config.target import target_names
+from benchkit.config.target import require_target
 from benchkit.errors import BenchkitError, InputError, Status
 from benchkit.history.base import default_branch
 from benchkit.history.branch import DataBranch
@@ -16,7 +16,7 @@ from benchkit.tasks import hwbench, nightly, unattended
 from benchkit.tasks.bench import MAX_SAMPLES
 from benchkit.tasks.outlets import Outlets
 from benchkit.tasks.selection import Selection
-from benchkit.tasks.values import one_of, whole_number
+from benchkit.tasks.values import whole_number
 
 
 def start_nightly(flags: Mapping[str, Any], print_cron: bool) -> Status:
@@ -31,7 +31,7 @@ def start_nightly(flags: Mapping[str, Any], print_cron: bool) -> Status:
     samples, gate = _numbers(flags)
     if print_cron:
         for name in flags["target"] or ():
-            one_of("--target", name, target_names(project))
+            require_target(project, name)
         _on_terms(Selection.parse(None, None, None, with_those_off=True), flags)
         where = f"{branch.remote}/" * (branch.has_remote() or flags["remote"] is not None)
         ref = flags["ref"] or where + default_branch(repository, branch.remote)
