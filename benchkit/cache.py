@@ -15,7 +15,8 @@ from typing import Any
 import platformdirs
 
 from benchkit import console
-from benchkit.errors import BenchkitError
+from benchkit.errors import BenchkitError, naming
+from benchkit.integrity import ALWAYS_HASHED_BYTES, VERIFIED_NS
 from benchkit.paths import user_path
 
 VARIABLE = "BENCHKIT_CACHE_DIR"
@@ -42,7 +43,8 @@ def scratch_file(directory: Path) -> Iterator[Path]:
     """A name to write under before renaming, so that no reader sees half a file."""
     path = directory / f".{uuid.uuid4().hex}.part"
     try:
-        yield path
+        with naming(directory):
+            yield path
     finally:
         path.unlink(missing_ok=True)
 
@@ -95,14 +97,32 @@ class Blob:
     def path(self) -> Path:
         return folder("files") / self.sha256
 
-    def is_present(self) -> bool:
-        return self.path.is_file() and self.path.stat().st_size == self.size
+    def is_intact(self) -> bool:
+        """Return whether the cache has this content. A large file is hashed only if it changed."""
+        try:
+            facts = self.path.stat()
+        except OSError:
+            return False
+        if facts.st_size != self.size:
+            return False
+        if self.size > ALWAYS_HASHED_BYTES and facts.st_mtime_ns == VERIFIED_NS:
+            return True
+        return not self.discard_if_damaged()
 
     def discard_if_damaged(self) -> bool:
-        if self.is_present() and file_digest(self.path) == self.sha256:
-            return False
+        """Hash the file whatever its size, and return whether it was missing or is now removed."""
+        with suppress(FileNotFoundError):
+            if file_digest(self.path) == self.sha256:
+                _mark_verified(self.path)
+                return False
         self.path.unlink(missing_ok=True)
         return True
+
+
+def _mark_verified(path: Path) -> None:
+    """Give a file the time that says so, and note its use in its access time, for pruning."""
+    with suppress(OSError):  # in a cache that is another user's, it is only hashed again
+        os.utime(path, ns=(time.time_ns(), VERIFIED_NS))
 
 
 def store(chunks: Iterable[bytes | memoryview], *, executable: bool = False) -> Blob:
@@ -115,6 +135,7 @@ def store(chunks: Iterable[bytes | memoryview], *, executable: bool = False) -> 
         if executable:
             partial.chmod(0o755)
         blob = Blob(digest.hexdigest(), partial.stat().st_size)
+        _mark_verified(partial)
         partial.replace(blob.path)
     return blob
 
@@ -123,16 +144,17 @@ Entry = tuple[list[Blob], dict[str, Any]]  # a build's files, and its notes on t
 
 
 def recall(key: str) -> Entry | None:
-    """What `remember` saved, unless any of it has since been lost."""
+    """What `remember` saved, unless any of it has since been lost or damaged."""
     try:
         record = json.loads((folder("builds") / f"{key}.json").read_bytes())
         blobs, notes = [Blob(**blob) for blob in record["blobs"]], record["notes"]
     except (OSError, ValueError, KeyError, TypeError):
         return None
+    if not all(blob.is_intact() for blob in blobs):
+        return None
     for blob in blobs:
-        with suppress(OSError):
-            os.utime(blob.path)  # pruning goes by this
-    return (blobs, notes) if all(blob.is_present() for blob in blobs) else None
+        _mark_verified(blob.path)
+    return blobs, notes
 
 
 def remember(key: str, blobs: list[Blob], notes: dict[str, Any]) -> Entry:
@@ -161,7 +183,7 @@ def known_digest(path: Path) -> str:
 
 def adopt(path: Path) -> Blob:
     """A copy, since a link would change along with the user's file."""
-    if (blob := Blob(known_digest(path), path.stat().st_size)).is_present():
+    if (blob := Blob(known_digest(path), path.stat().st_size)).is_intact():
         return blob
     return store_file(path)
 

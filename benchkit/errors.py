@@ -1,8 +1,10 @@
 """Errors that are shown to the user as they are, and the exit statuses that go with them."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from enum import IntEnum
+from pathlib import Path
 
 
 class Status(IntEnum):
@@ -55,6 +57,17 @@ class SettingError(InputError):
     def __init__(self, key: str, fault: str) -> None:
         super().__init__(f"{key}: {fault}")
         self.key = key
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Give an OSError this path if it has none, as one from a write to an open file has not."""
+    try:
+        yield
+    except OSError as fault:
+        if fault.strerror and fault.filename is None:
+            fault.filename = str(path)
+        raise
 
 
 def suggest(word: str, valid: Iterable[str]) -> str:

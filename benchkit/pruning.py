@@ -41,7 +41,7 @@ def prune_cache() -> None:
     for path in folder.iterdir():
         with contextlib.suppress(OSError):  # another run may have removed it
             if (facts := path.stat()).st_size >= LARGE_BYTES:
-                found.append((facts.st_mtime, path.name, facts.st_size))
+                found.append((facts.st_atime, path.name, facts.st_size))
     recent = {name for used, name, _ in found if used > time.time() - _IN_USE_SECONDS}
     for name in surplus({name: size for _, name, size in sorted(found)}, cache_limit(), recent):
         with contextlib.suppress(OSError):

@@ -18,13 +18,13 @@ def megabytes(count):
 def test_the_cache_loses_its_longest_unused_large_files_but_none_of_today(monkeypatch):
     blobs = [cache.store([b"small"]), *megabytes(4)]
     for age, blob in zip((9, 8, 7, 6, 5), blobs, strict=True):
-        os.utime(blob.path, (0, time.time() - age * 86400))
+        os.utime(blob.path, (time.time() - age * 86400, 0))
     cache.remember("key", [blobs[1]], {})
     cache.recall("key")
     for limit, present in ((3, [1, 1, 0, 1, 1]), (0, [1, 1, 0, 0, 0])):
         monkeypatch.setenv("BENCHKIT_CACHE_MB", str(limit))
         prune_cache()
-        assert [blob.is_present() for blob in blobs] == present
+        assert [blob.path.exists() for blob in blobs] == present
 
 
 def test_a_board_loses_its_longest_unused_files_but_none_that_the_run_needs(sshd):

@@ -102,6 +102,7 @@ class LocalBoard(Board):
         return Survey(platform.system(), platform.release(), platform.machine(), files)
 
     def place(self, blobs: Sequence[Blob]) -> int:
+        require_intact([blob for blob in blobs if not blob.is_intact()])
         return 0
 
     def repair(self, blobs: Sequence[Blob]) -> bool:

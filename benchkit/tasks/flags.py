@@ -165,6 +165,7 @@ def _parameter(word: str) -> inspect.Parameter:
 
 def _guarded(work: Callable[[], Status]) -> int:
     from benchkit import console
+    from benchkit.disk import describe_os_error
 
     # A cancelled CI job gets the same clean-up as Ctrl-C.
     endings = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
@@ -183,8 +184,7 @@ def _guarded(work: Callable[[], Status]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return int(Status.FAILED)
     except OSError as fault:
-        where = f"{fault.filename}: " if fault.filename else ""
-        console.error(f"{where}{fault.strerror or fault}. Check free space and permissions.")
+        console.error(describe_os_error(fault))
         return int(Status.FAILED)
     except KeyboardInterrupt:
         console.error("interrupted.")

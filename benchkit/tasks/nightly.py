@@ -13,6 +13,7 @@ from benchkit.boards.access import Access
 from benchkit.boards.visit import Visit
 from benchkit.config.project import Project
 from benchkit.config.target import load_target, target_names
+from benchkit.disk import describe_os_error
 from benchkit.errors import BenchkitError, InputError, Status, worst
 from benchkit.history.comparing import Referee
 from benchkit.history.courier import Courier
@@ -133,9 +134,10 @@ def _attend(
                 _measure(night, visit, outcome, Trial(comparing, access), courier)
         except BenchkitError as fault:
             outcome.fail(fault.status, describe_fault(access.target, fault))
+        except OSError as fault:
+            outcome.fail(Status.FAILED, describe_os_error(fault))
         except Exception as fault:  # whatever it is, the other boards' night goes on
-            if not isinstance(fault, OSError):
-                traceback.print_exc()
+            traceback.print_exc()
             outcome.fail(Status.FAILED, f"{type(fault).__name__}: {fault}")
         outcome.seconds = time.monotonic() - started
         if outcome.fault:
@@ -154,7 +156,7 @@ def _measure(night: Night, visit: Visit, outcome: Outcome, trial: Trial, courier
         stages["hwbench"] = hwbench.hwbench_stage(selection, access, night.gate)
     for task, stage in stages.items():
         outlets, outcome.task = replace(night.outlets, task=task), task
-        outlets.save(result := take_result(selection, visit, outlets, stage))
+        result = take_result(selection, visit, outlets, stage)
         if task == "smoke":
             outlets.unfinished_file(result).unlink()
         else:

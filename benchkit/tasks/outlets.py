@@ -2,7 +2,8 @@
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
@@ -88,8 +89,17 @@ class Outlets:
         if self.folder:
             cache.write_atomically(self.folder / _file_name(self.task, result.target), content)
 
+    @contextmanager
+    def pointing_to_samples(self, result: Result) -> Iterator[None]:
+        """Say where the finished samples are, if Ctrl-C or a fault of the disk ends the block."""
+        try:
+            yield
+        except (KeyboardInterrupt, OSError):
+            if (kept := self.unfinished_file(result)).exists():
+                console.notice(f"the finished samples are kept in {kept}")
+            raise
+
     def deliver(self, result: Result, judge: Judge | None = None) -> Status:
-        self.save(result)
         previous = self._previous(result)
         # Recorded before it is shown: a closed pipe must not cost the run.
         status, notes = self._record(result)

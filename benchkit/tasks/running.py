@@ -49,7 +49,7 @@ def measure_target(selection: Selection, access: Access, outlets: Outlets, stage
 
 
 def take_result(selection: Selection, visit: Visit, outlets: Outlets, stage: Stage) -> Result:
-    """A board that is lost on the way gives a result too, with what was finished."""
+    """Return the result, once it is saved. A lost board gives one with what was finished."""
     deployment, target = prepare(visit, stage.build), visit.access.target
     blank = _blank(visit.access, deployment, outlets, stage.settings)
     identity = {
@@ -64,8 +64,17 @@ def take_result(selection: Selection, visit: Visit, outlets: Outlets, stage: Sta
     journal = Journal.open(name, outlets.task, identity, resume=selection.resume)
     if journal.finished:
         console.notice(f"nothing is missing from the {outlets.task} of {journal.finished.started}")
+        outlets.save(journal.finished)
         return journal.finished
-    recorder, complete = Recorder(blank, deployment, outlets.save, journal), False
+    with outlets.pointing_to_samples(blank):
+        result = _measure(stage, Recorder(blank, deployment, outlets.save, journal))
+        outlets.save(result)
+        journal.end(result)
+    return result
+
+
+def _measure(stage: Stage, recorder: Recorder) -> Result:
+    complete = False
     try:
         recorder.note_conditions("before")
         stage.measure(recorder)
@@ -73,14 +82,9 @@ def take_result(selection: Selection, visit: Visit, outlets: Outlets, stage: Sta
         with contextlib.suppress(BenchkitError):  # every sample is in
             recorder.note_conditions("after")
     except BenchkitError as fault:
-        console.error(f"{target.name}: {fault}")
+        console.error(f"{recorder.result.target}: {fault}")
         recorder.cause = str(fault)
-    except KeyboardInterrupt:
-        if (kept := outlets.unfinished_file(blank)).exists():
-            console.notice(f"the finished samples are kept in {kept}")
-        raise
-    journal.end(result := recorder.ended(complete=complete))
-    return result
+    return recorder.ended(complete=complete)
 
 
 def _blank(

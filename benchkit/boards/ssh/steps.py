@@ -1,0 +1,30 @@
+"""Runs benchkit's own short scripts on a board, each with a deadline that suits its size."""
+
+from collections.abc import Iterable
+
+from benchkit.boards.board import SLOWEST_BYTES_A_SECOND
+from benchkit.boards.ssh.link import Link
+from benchkit.boards.ssh.shell import run_script
+from benchkit.errors import BenchkitError, last_line
+
+STEP_SECONDS = 30
+
+
+def allowance(size: int) -> float:
+    """Return the seconds that a step gets if it moves or reads so many bytes."""
+    return STEP_SECONDS + size / SLOWEST_BYTES_A_SECOND
+
+
+def run_step(
+    link: Link, what: str, script: str, size: int = 0, feed: Iterable[bytes] | None = None
+) -> str:
+    """Return the script's output. If it fails, the error starts with `what`."""
+    done = run_script(link, script, allowance(size), feed=feed)
+    if done.status == 0:
+        return done.stdout
+    link.clock.check(what)
+    cause = "it took too long" if done.status is None else link.hide(last_line(done.stderr))
+    raise BenchkitError(
+        f"{what} failed on the board: {cause}. Check its free space and permissions, "
+        "set another `folder` for the target, or add --stream-weights."
+    )
