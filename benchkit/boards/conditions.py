@@ -1,55 +1,45 @@
-"""A board's frequency, temperature, throttling and load, and whether they spoil a sample."""
+"""Watches a board around each sample, and says whether heat, throttling or load spoiled it."""
 
 import math
-import re
-import shlex
+import threading
 import time
-from dataclasses import asdict, dataclass
-from typing import Any
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeVar
 
 from benchkit import console
 from benchkit.boards.attendant import Attendant
 from benchkit.boards.clock import Clock
+from benchkit.boards.cuda.throttling import GpuWatch, gpu_disturbance
 from benchkit.boards.probe import Probe
+from benchkit.boards.sensors import Conditions, Sensors
 from benchkit.config.target import Target
+from benchkit.errors import BenchkitError
 
-_CPU_ZONE = re.compile(r"cpu|soc|pkg|core|cluster|big|little|^tj", re.IGNORECASE)
-_CPU_COOLER = re.compile(r"cpu", re.IGNORECASE)
+T = TypeVar("T")
 _COOLER_BY, _POLL_SECONDS, _FRESH_SECONDS = 5, 1.0, 0.5
 _PI_FLAGS = {1: "under-voltage", 2: "a capped frequency", 4: "throttling", 8: "the soft heat limit"}
 _PI_STICKY = 16  # the same flags, for "has happened since boot", start at this bit
+_PI_POLL_SECONDS = 0.4
 
 
-@dataclass(frozen=True)
-class Conditions:
-    """None for whatever the board does not tell."""
-
-    hz: int | None = None
-    limit_hz: int | None = None
-    celsius: float | None = None
-    load: float | None = None  # over the last minute
-    others: int | None = None  # tasks that want a core right now
-    throttle_count: int | None = None  # x86
-    throttle_flags: int | None = None  # Raspberry Pi
-    cooling_state: int | None = None  # above 0 while the kernel slows the CPU to cool it
-
-    def stored(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if value is not None}
-
-    @property
-    def throttling(self) -> str | None:
-        flags = [name for bit, name in _PI_FLAGS.items() if (self.throttle_flags or 0) & bit]
-        return " and ".join(flags) or ("thermal throttling" if self.cooling_state else None)
+def _pi_throttling(flags: int | None) -> str | None:
+    return " and ".join(name for bit, name in _PI_FLAGS.items() if (flags or 0) & bit) or None
 
 
 def disturbance(before: Conditions, after: Conditions, hot: float, spare: int) -> str | None:
-    """`spare` is the number of other tasks that the board has cores for."""
-    if found := before.throttling or after.throttling:
+    """Return why a sample between these conditions is unreliable, or None.
+
+    `spare` is the number of other tasks that the board has cores for.
+    """
+    if found := _pi_throttling(before.throttle_flags) or _pi_throttling(after.throttle_flags):
         return found
+    if before.cooling_state or after.cooling_state:
+        return "thermal throttling"
     arisen = (after.throttle_flags or 0) & ~(before.throttle_flags or 0)
     if arisen >> _PI_STICKY or (after.throttle_count or 0) > (before.throttle_count or 0):
         return "throttling"
-    if (after.limit_hz or 0) < (before.limit_hz or 0):
+    if after.limit_hz and after.limit_hz < (before.limit_hz or 0):
         return "a lowered frequency limit"
     if before.celsius is not None and before.celsius > hot:
         return f"heat ({before.celsius:.0f} °C)"
@@ -61,90 +51,79 @@ def disturbance(before: Conditions, after: Conditions, hot: float, spare: int) -
 
 class Watch:
     def __init__(self, attendant: Attendant, target: Target, probe: Probe, clock: Clock) -> None:
-        self._attendant, self._target, self._clock = attendant, target, clock
-        self._cores, self._patience = probe.facts.get("cores", 1), float(target.cool_seconds)
-        root = shlex.quote(target.sysfs)
-        cpu = f"{root}/devices/system/cpu/cpu{max(probe.cores[0], 0)}"
-        zones, coolers = self._sensors(f"{root}/class/thermal")
-        files = {
-            "hz": [f"{cpu}/cpufreq/scaling_cur_freq"],
-            "limit": [f"{cpu}/cpufreq/scaling_max_freq"],
-            "count": [f"{cpu}/thermal_throttle/core_throttle_count"],
-            "flags": [f"{root}/devices/platform/soc/soc:firmware/get_throttled"],
-            "load": ["/proc/loadavg"],
-            "temp": zones,
-            "state": coolers,
-        }
-        # Builtins only: a process that is started here would count as load.
-        reads = (f'x=; read -r x <{f}; echo "{key} $x"' for key, fs in files.items() for f in fs)
-        pi = 'if command -v vcgencmd >/dev/null; then echo "flags $(vcgencmd get_throttled)"; fi'
+        self._target, self._probe, self._clock = target, probe, clock
+        self._sensors = Sensors(attendant, target.sysfs, probe.cores[0])
+        self._patience = float(target.cool_seconds)
         self._last = Conditions(), -math.inf
-        self._line = "; ".join([*reads, pi])
+        self.gpu: GpuWatch | None = None  # set once a bench wants the GPU
 
-    def _sensors(self, folder: str) -> tuple[list[str], list[str]]:
-        """By type, and no others: reading one of an Orin's dead zones can hang."""
-        listing = self._attendant.ask(
-            f'for d in {folder}/*; do x=; read -r x <"$d"/type; echo "${{d##*/}} $x"; done'
-        )
-        zones = re.findall(r"^(thermal_zone\d+) (.+)", listing, re.MULTILINE)
-        coolers = re.findall(r"^(cooling_device\d+) (.+)", listing, re.MULTILINE)
-        chosen = [each for each in zones if _CPU_ZONE.search(each[1])] or zones[:1]
-        return (
-            [f"{folder}/{name}/temp" for name, _ in chosen[:16]],
-            [f"{folder}/{name}/cur_state" for name, kind in coolers if _CPU_COOLER.search(kind)][
-                :16
-            ],
-        )
-
-    def read(self) -> Conditions:
-        self._last = parse_conditions(self._attendant.ask(self._line)), time.monotonic()
+    def read(self, spare: int | None = None) -> Conditions:
+        spare = self._target.max_load or 0 if spare is None else spare
+        self._last = self._sensors.read(spare), time.monotonic()
         return self._last[0]
 
-    def _lately(self) -> Conditions:
-        """The end of one sample is the start of the next."""
-        conditions, when = self._last
-        return conditions if time.monotonic() - when < _FRESH_SECONDS else self.read()
+    def observe(
+        self, sample: Callable[[], T], cores: Collection[int], *, on_gpu: bool = False
+    ) -> tuple[T, str | None]:
+        """Take a sample on those cores once the board is cool. Return it, and what disturbed it."""
+        spare, gpu = self._spare(cores), self.gpu if on_gpu else None
+        before = self.when_cool(spare)
+        gpu_before = gpu and gpu.read()
+        with self._pi_flags_polled(before) as seen:
+            outcome = sample()
+        cause = disturbance(before, self.read(spare), self._target.max_celsius, spare)
+        cause = cause or next(filter(None, map(_pi_throttling, seen)), None)
+        if gpu and gpu_before:
+            cause = cause or gpu_disturbance(gpu_before, gpu.read())
+        return outcome, cause
 
-    def when_cool(self) -> Conditions:
-        """Waits up to `cool_seconds`. A board that stays hot is not waited for again."""
-        now, hot = self._lately(), self._target.max_celsius
+    def disturbance_now(self) -> str | None:
+        """Return what would disturb a sample on one core that started now, or None."""
+        spare = self._spare(self._probe.cores[:1])
+        return disturbance(self.read(spare), self.read(spare), self._target.max_celsius, spare)
+
+    def when_cool(self, spare: int | None = None) -> Conditions:
+        """Return the conditions once the board is cool, or after `cool_seconds`.
+
+        A board that stays hot is not waited for again.
+        """
+        # The end of one sample is the start of the next.
+        (now, when), hot = self._last, self._target.max_celsius
+        if time.monotonic() - when >= _FRESH_SECONDS:
+            now = self.read(spare)
         if now.celsius is None or now.celsius <= hot or not self._patience:
             return now
         console.notice(f"the board is at {now.celsius:.0f} °C; waiting for {hot - _COOLER_BY:g}")
         until = time.monotonic() + self._clock.for_work(2 * self._patience) / 2
         while (now.celsius or 0) > hot - _COOLER_BY and time.monotonic() < until:
             time.sleep(min(_POLL_SECONDS, self._patience))
-            now = self.read()
+            now = self.read(spare)
         if (now.celsius or 0) > hot:
             self._patience = 0
             console.warn("the board stays hot. Improve its cooling, or raise `max_celsius`.")
         return now
 
-    def disturbance(self, before: Conditions, threads: int = 1) -> str | None:
-        """Of a sample that has just ended."""
-        spare = self._target.max_load
-        spare = max(self._cores - threads, 0) if spare is None else spare
-        return disturbance(before, self.read(), self._target.max_celsius, spare)
+    def _spare(self, cores: Collection[int]) -> int:
+        limit = self._target.max_load
+        return self._probe.spare_cores(cores) if limit is None else limit
 
+    @contextmanager
+    def _pi_flags_polled(self, before: Conditions) -> Iterator[list[int]]:
+        """Yield a list that gains a Raspberry Pi's flags for as long as the block runs.
 
-def parse_conditions(text: str) -> Conditions:
-    def numbers(key: str) -> list[int]:
-        return [int(each) for each in re.findall(rf"^{key} (-?\d{{1,18}})$", text, re.MULTILINE)]
+        A flag for "has happened" stays set until a reboot, so it shows only the first event.
+        Polling takes a little of the board's time, and therefore starts only after that event.
+        """
+        seen, ended = list[int](), threading.Event()
 
-    def hertz(key: str) -> int | None:
-        return max(numbers(key), default=0) * 1000 or None
+        def poll() -> None:
+            with suppress(BenchkitError):  # the sample reports a lost link itself
+                while not ended.wait(_PI_POLL_SECONDS):
+                    seen.append(self._sensors.read_pi_flags())
 
-    load = re.search(r"^load (\d+\.\d+) \S+ \S+ (\d+)/", text, re.MULTILINE)
-    flags = re.search(r"^flags (?:throttled=)?(?:0x)?([0-9a-f]{1,8})$", text, re.MULTILINE)
-    # Some old kernels give whole degrees, and a dead sensor gives -256.
-    degrees = [each / 1000 if abs(each) >= 1000 else each for each in numbers("temp")]
-    return Conditions(
-        hz=hertz("hz"),
-        limit_hz=hertz("limit"),
-        celsius=max((each for each in degrees if -40 < each < 150), default=None),
-        load=float(load[1]) if load else None,
-        others=max(int(load[2]) - 1, 0) if load else None,  # less the shell that reads it
-        throttle_count=max(numbers("count"), default=None),
-        throttle_flags=int(flags[1], 16) if flags else None,
-        cooling_state=max(numbers("state"), default=None),
-    )
+        if (before.throttle_flags or 0) >> _PI_STICKY:
+            threading.Thread(target=poll, daemon=True).start()
+        try:
+            yield seen
+        finally:
+            ended.set()

@@ -9,7 +9,7 @@ from benchkit.errors import BenchkitError, SettingError, suggest
 
 # Beside the lock, for the next holder, in case the attendant itself is killed.
 _SAVED = '"$L"/governors'
-_POLICY, _NAME = r"policy\d+", r"[a-z0-9_]+"
+_POLICY, _NAME = r"(?:policy|cpu)\d+", r"[a-z0-9_]+"
 
 
 class Governors:
@@ -17,13 +17,20 @@ class Governors:
 
     def __init__(self, attendant: Attendant, sysfs: str, boot: str) -> None:
         self._attendant, self._boot = attendant, boot
-        self._folder = shlex.quote(f"{sysfs}/devices/system/cpu/cpufreq")
+        self._folder = shlex.quote(f"{sysfs}/devices/system/cpu")
 
     def read(self) -> dict[str, tuple[str, list[str]]]:
-        """Each policy's governor, and those that it offers."""
+        """Return the governor of each policy that has a core online, and those that it offers.
+
+        Kernels before 4.4 have no folder for a policy, so there each core stands for its own.
+        """
         listing = self._attendant.ask(
-            f'for p in {self._folder}/policy*; do a=; g=; read -r g <"$p"/scaling_governor; '
-            'read -r a <"$p"/scaling_available_governors; echo "${p##*/} $g: $a"; done'
+            f"set -- {self._folder}/cpufreq/policy*; "
+            f'[ -d "$1" ] || set -- {self._folder}/cpu[0-9]*/cpufreq; '
+            # The policy of a cluster that is offline can be read, but refuses to be written.
+            'for p; do f="$p"/affected_cpus; [ -e "$f" ] && [ -z "$(cat "$f")" ] && continue; '
+            'n=${p%/cpufreq}; echo "${n##*/} $(cat "$p"/scaling_governor): '
+            '$(cat "$p"/scaling_available_governors)"; done'
         )
         found = re.findall(rf"^({_POLICY}) ({_NAME}):(.*)", listing, re.MULTILINE)
         return {policy: (governor, offered.split()) for policy, governor, offered in found}
@@ -62,8 +69,12 @@ class Governors:
             )
 
     def _writing(self, governors: dict[str, str]) -> str:
-        files = {f"{self._folder}/{p}/scaling_governor": name for p, name in governors.items()}
+        files = {self._file_of(policy): name for policy, name in governors.items()}
         return "; ".join(
             f"(echo {name} >{file}) || echo {name} | sudo -n tee {file} >/dev/null"
             for file, name in files.items()
         )
+
+    def _file_of(self, policy: str) -> str:
+        inside = f"cpufreq/{policy}" if policy.startswith("policy") else f"{policy}/cpufreq"
+        return f"{self._folder}/{inside}/scaling_governor"

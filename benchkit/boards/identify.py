@@ -8,6 +8,7 @@ from benchkit import console
 from benchkit.boards import probe
 from benchkit.boards.access import Access
 from benchkit.boards.board import Board, Survey
+from benchkit.boards.cores import read_cores
 from benchkit.boards.cuda.detection import Finder
 from benchkit.boards.cuda.versions import dotted
 from benchkit.boards.gpu import NoGpuError
@@ -111,8 +112,8 @@ def _for_its_core(
     remarks, cores = {}, _IMPLIED.get(arch, {})
     if cpu in cores and features.issuperset(cores[cpu]):
         settings |= {"cpu": cpu, "requires": list(cores[cpu])} if cores[cpu] else {"cpu": cpu}
-        kinds = probe.core_models(survey.files.get("/proc/cpuinfo", "")).values()
-        if others := sorted({kind.lower() for kind in kinds} & cores.keys() - {cpu}):
+        kinds = {each.model.lower() for each in read_cores(survey.files)}
+        if others := sorted(kinds & cores.keys() - {cpu}):
             remarks["cpu"] = f"its fastest cores; a copy of this file can name {others[0]}"
     usable = [name for name, each in families_of(arch).items() if features.issuperset(each.needs)]
     if features and usable:  # otherwise the binary carries all, and chooses as it starts

@@ -10,6 +10,7 @@ from benchkit.boards.attendant import Attendant
 from benchkit.boards.conditions import Watch
 from benchkit.boards.cuda.clocks import GpuClocks
 from benchkit.boards.cuda.detection import Finder
+from benchkit.boards.cuda.throttling import GpuWatch
 from benchkit.boards.governor import Governors
 from benchkit.boards.lock import BoardLock, whoami
 from benchkit.boards.probe import Probe, not_as_claimed, probe
@@ -59,6 +60,7 @@ class Visit:
             self._is_held = True
             return False
         attendant = self._stack.enter_context(closing(Attendant(pipe, clock)))
+        self._attendant = attendant
         lock = BoardLock(attendant, target.lock)
         has_waited, self._is_held = lock.acquire(whoami(self._task), clock), True
         self.board.attend(attendant)
@@ -80,4 +82,6 @@ class Visit:
         if self._clocks and self.access.target.lock_gpu_clocks and not self._clocks_are_locked:
             self._clocks.lock(found)
             self._clocks_are_locked = True
+        if self.watch and self._attendant:
+            self.watch.gpu = GpuWatch(self._attendant, self.access.target, found)
         return found.stored() | {"clocks_locked": self._clocks_are_locked}

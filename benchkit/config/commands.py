@@ -44,7 +44,7 @@ class Invocation:
     rules: tuple[MetricRule, ...] = ()
     expect: str | None = None
     gate: bool = False
-    has_threads: bool = False  # or it is given every core
+    has_threads: bool = False  # or it is given every core of one kind
     values: Mapping[str, str] = field(default_factory=dict)  # of placeholders, once it is built
     inputs: tuple[str, ...] = ()  # the files that each sample gets a fresh copy of
 

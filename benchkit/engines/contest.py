@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from benchkit import console
 from benchkit.boards.access import Access
+from benchkit.boards.cores import UNPINNED
 from benchkit.boards.probe import Probe, recipe_for
 from benchkit.build import stopwatch
 from benchkit.build.bundle import Bundle, Runner
@@ -66,9 +67,10 @@ class Meeting:
     def measure(self, recorder: Recorder) -> None:
         rules, work, deployment = self._rules, self._rules.work, recorder.deployment
         board, probe, target = deployment.board, deployment.probe, self._access.target
-        threads = rules.threads or probe.physical_cores
-        if threads > (cores := probe.facts.get("cores", threads)):
-            console.warn(f"{threads} threads share {cores} cores, which some engines take badly")
+        threads = rules.threads or len(probe.cores_for_process(probe.physical_cores))
+        if len(cores := probe.cores_for_process(threads)) < threads and cores != (UNPINNED,):
+            shared = console.counted(len(cores), "core")
+            console.warn(f"{threads} threads share {shared}, which some engines take badly")
         contest = Contest(
             runner=rules.runner or target.name,
             model=work.weights.label,
@@ -94,7 +96,7 @@ class Meeting:
         save()
         file, seconds = stopwatch.build_stopwatch(self._recipe), target.bench_timeout
         timeout = NATIVE.within(seconds).timeout_seconds
-        watch = Stopwatch.on(board, self._recipe, file, probe.cores[:threads], timeout)
+        watch = Stopwatch.on(board, self._recipe, file, cores, timeout)
         for engine in self._fit():
             with self._excusing(engine):
                 engine.site = Site(deployment, watch, threads)

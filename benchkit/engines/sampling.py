@@ -4,6 +4,7 @@ import re
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -32,15 +33,15 @@ class Sampler:
         step = "warm-up" if blank.warmup else f"sample {number} of {contest.measurements}"
         console.progress(f"measuring {name}{contest.at(blank)} ({step})")
         board, watch = engine.site.deployment.board, engine.site.deployment.watch
-        before = watch.when_cool() if watch else None
+        run = partial(engine.attempt, turn)
         try:
-            attempt = engine.attempt(turn)
+            cores = engine.site.stopwatch.cores
+            attempt, disturbed = watch.observe(run, cores, on_gpu=True) if watch else (run(), None)
         except LinkError:
             raise
         except BenchkitError as fault:
             console.error(f"{name}: {fault}")
             return replace(blank, fault=board.hide(str(fault)))
-        disturbed = watch.disturbance(before, contest.threads) if watch and before else None
         with board.clock.paused():
             return self._judged(engine, attempt, replace(blank, disturbed=disturbed))
 

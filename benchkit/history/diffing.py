@@ -8,7 +8,7 @@ from benchkit.analysis.thresholds import Thresholds
 from benchkit.analysis.verdict import IMPROVED, REGRESSED, UNJUDGED, Verdict
 from benchkit.history import rows
 from benchkit.history.fleet import board_names
-from benchkit.history.series import differences, place_of
+from benchkit.history.series import differences, place_of, thread_change
 from benchkit.readings import is_secondary
 from benchkit.result import Result
 
@@ -35,6 +35,8 @@ def diff(before: Result, after: Result, limits: Thresholds) -> Board:
         for part in ("unit", "workload"):
             if len({getattr(old, part), getattr(metric, part)} - {None, ""}) > 1:
                 verdict = Verdict(UNJUDGED, None, None, f"its {part} differs between the two")
+        if change := thread_change(old.labels.get("threads"), metric.labels.get("threads")):
+            verdict = Verdict(UNJUDGED, None, None, change)
         board.rows.append(rows.row_of(key, metric, verdict, SAMPLES))
     board.vanished = rows.vanished(before.metrics, after.metrics, board, limits)
     return board

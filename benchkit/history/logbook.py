@@ -12,12 +12,12 @@ from benchkit.history.comparing import GATES
 from benchkit.history.formats.outside import MODE
 from benchkit.history.layout import RunFile
 from benchkit.history.series import Place
-from benchkit.history.stored import Run
+from benchkit.history.stored import Reading, Run
 from benchkit.readings import is_secondary
 
 _THREADED = re.compile(rb'"([^"]+_(?:t\d+|mt))": ?\{')
 _OF_THE_BOARD = {"kernel": "kernel", "governor": "governor", "kernels": "kernel family"}
-_Key = tuple[str, str, str | None]  # metric, unit and workload
+_Key = tuple[str, str, str | None, str]  # metric, unit, workload and threads
 
 
 class Logbook:
@@ -53,7 +53,7 @@ class Logbook:
         for name, each in readings.items():
             if each.disturbed or each.labels.disturbed or not math.isfinite(each.value):
                 continue
-            if (series := self._series.get(key := (name, each.unit, each.workload))) is None:
+            if (series := self._series.get(key := _key(name, each))) is None:
                 is_speed = not is_secondary(name) and run.task not in GATES
                 series = self._series[key] = Series(
                     "", name, each.unit, each.better, each.workload, is_speed, run.emulated
@@ -64,7 +64,7 @@ class Logbook:
                 series.stamps.append(stamp)
                 series.values.append(each.value)
         for old in stored.keys() - readings.keys():
-            key = renames.trail(old)[-1], stored[old].unit, stored[old].workload
+            key = _key(renames.trail(old)[-1], stored[old])
             if key in self._series:
                 self._series[key].former[old] = run.day
 
@@ -94,6 +94,10 @@ class Logbook:
             if pattern is None or any(map(pattern.search, (each.metric, *each.former))):
                 each.board = self.name
                 self.series.append(each)
+
+
+def _key(name: str, reading: Reading) -> _Key:
+    return name, reading.unit, reading.workload, str(reading.labels.threads)
 
 
 def _table(value: Any) -> Mapping[str, Any]:

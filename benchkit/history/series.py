@@ -65,6 +65,16 @@ def _settings(run: _Run) -> Mapping[str, Any]:
     return run.settings if isinstance(run.settings, Mapping) else {}
 
 
+def thread_change(earlier: object, now: object) -> str | None:
+    """Return why values with these `threads` labels are of different series, or None.
+
+    A series on all cores keeps its name when the number of those cores changes.
+    """
+    if earlier == now or None in (earlier, now):
+        return None
+    return f"its number of threads was {earlier}, and is {now}"
+
+
 def differences(earlier: Place, now: Place) -> list[str]:
     parts = zip(Place._fields, earlier, now, strict=True)
     return [f"{part} was {old}, and is {new}" for part, old, new in parts if old != new]
@@ -88,5 +98,8 @@ def precedes(earlier: Result, result: Result, metric: str) -> bool:
     """Whether `earlier` has a value in the series that `metric` of `result` belongs to."""
     if metric not in earlier.metrics:
         return False
-    same_work = earlier.metrics[metric].workload == result.metrics[metric].workload
-    return is_continued(earlier, result) or (same_work and place_of(earlier) == place_of(result))
+    old, new = earlier.metrics[metric], result.metrics[metric]
+    if thread_change(old.labels.get("threads"), new.labels.get("threads")):
+        return False
+    is_same = old.workload == new.workload and place_of(earlier) == place_of(result)
+    return is_same or is_continued(earlier, result)

@@ -14,14 +14,17 @@ from benchkit.history import layout
 from benchkit.history.blobs import BlobReader
 from benchkit.history.branch import DataBranch
 from benchkit.history.layout import RunFile
+from benchkit.names import thread_suffix
 from benchkit.result import require_format
 
 IMPORT = "import"  # the task of a day taken from a tract history
+_ALL_CORES = thread_suffix(0)
 _BATCH = 128  # runs that are held in memory at once
 
 
 class _Labels(msgspec.Struct, frozen=True, gc=False):
     disturbed: Any = False
+    threads: Any = None
 
 
 class Reading(msgspec.Struct, gc=False):
@@ -73,9 +76,14 @@ class Run(msgspec.Struct):
 
     def readings(self) -> dict[str, Reading]:
         try:
-            return _READINGS.decode(self.metrics)
+            found = _READINGS.decode(self.metrics)
         except msgspec.DecodeError as fault:
             raise _unreadable(self.source, fault) from None
+        for name, reading in found.items():
+            # Stored runs may have the label on a bench's speeds alone.
+            if name.endswith(_ALL_CORES) and reading.labels.threads is None:
+                reading.labels = _Labels(reading.labels.disturbed, self.board.get("physical_cores"))
+        return found
 
 
 _RUN = msgspec.json.Decoder(Run)

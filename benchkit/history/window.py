@@ -20,6 +20,7 @@ from benchkit.history.series import (
     place_of,
     suite_of,
     targets_of,
+    thread_change,
 )
 from benchkit.history.stored import History, Reading, Run
 from benchkit.result import Metric, Result
@@ -40,6 +41,7 @@ class Night:
         if found is None or found.disturbed or found.labels.disturbed:  # inline, for speed
             return None
         is_same = found.workload == metric.workload and found.unit == metric.unit
+        is_same = is_same and found.labels.threads is None
         return found.value if is_same or not self.difference(found, metric) else None
 
     def difference(self, found: Reading, metric: Metric) -> str | None:
@@ -47,7 +49,7 @@ class Night:
             return f"its unit was {found.unit}, and is {metric.unit}"
         if found.workload != metric.workload and not self.is_continued:
             return "its workload (model, inputs or parameters) differs from the history's"
-        return None
+        return thread_change(found.labels.threads, metric.labels.get("threads"))
 
 
 @dataclass

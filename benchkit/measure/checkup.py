@@ -138,7 +138,7 @@ class Checkup:
 
     def _conditions(self, watch: Watch) -> Iterator[Finding]:
         self._topic, now = "conditions", watch.read()
-        if cause := watch.disturbance(now):
+        if cause := watch.disturbance_now():
             remedy = "Stop its other work." if "load" in cause else "Check its cooling and supply."
             yield self._found(WARNING, f"samples would be disturbed by {cause}. {remedy}")
             return

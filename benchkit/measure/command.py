@@ -45,6 +45,8 @@ shift; exec {{emulator}} "$watch" "$@"
 class Ran:
     seconds: float
     readings: tuple[Reading, ...]
+    threads: int | None  # None if the program chooses their number itself
+    cores: int
 
 
 def run_command(
@@ -63,7 +65,8 @@ def run_command(
     if (program := _program(deployment, bench, word)) is None:
         return Problem(name, f"the board has no {call.run[0]}. Install it, or add it to `files`.")
     env = {key: placeholders.fill(each, values) for key, each in call.env.items()}
-    cores = deployment.probe.cores[: threads if call.has_threads or bench.threads != 1 else None]
+    asked = threads if call.has_threads or bench.threads != 1 else None
+    cores = deployment.probe.cores_for_process(asked)
     watch = Stopwatch(board, _launcher(board, bench, call), cores, timeout, [*secrets.values()])
     timed = watch.run([*program, *arguments], _usual(deployment, bench) | env | secrets)
     if timed.wall is None and timed.done.status == _NO_ROOM:
@@ -83,7 +86,8 @@ def run_command(
     for remark in printed.remarks:
         if deployment.is_first_of(name, remark.partition(",")[0]):
             console.notice(f"{name}: {remark}")
-    return Ran(timed.wall, tuple(_readings(bench.name, call, timed, printed.readings)))
+    readings = tuple(_readings(bench.name, call, timed, printed.readings))
+    return Ran(timed.wall, readings, asked, len(cores))
 
 
 def _readings(name: BenchName, call: Invocation, timed: Timed, own: list[Reading]) -> list[Reading]:

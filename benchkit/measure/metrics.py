@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from benchkit.build.bundle import BuiltBench
@@ -41,6 +42,9 @@ def _half_range(values: Sequence[float]) -> float:
 
 
 def bench_metrics(bench: BuiltBench, samples: Sequence[Sample]) -> dict[str, Metric]:
+    if cores := samples[0].confined_to:
+        # Its times cannot be compared with those from when it had every core of the board.
+        bench = replace(bench, workload=f"{bench.workload}-on{cores}")
     labels: dict[str, Any] = (
         {"bench": str(bench.name)} if bench.is_command else {"kernels": samples[0].kernels}
     )
@@ -66,7 +70,11 @@ def bench_metrics(bench: BuiltBench, samples: Sequence[Sample]) -> dict[str, Met
     for reading, (unit, values) in found.items():
         if known := [value for value in values if value is not None and value >= 0]:
             readings[reading] = _median(known, unit, workload)
-    return {bench.name.metric(reading): metric for reading, metric in readings.items()}
+    every = {"threads": samples[0].threads} if bench.threads == 0 else {}  # part of the series
+    return {
+        bench.name.metric(reading): replace(metric, labels={**metric.labels, **every})
+        for reading, metric in readings.items()
+    }
 
 
 def _command_metrics(

@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from benchkit import console
 from benchkit.boards.board import SLOWEST_BYTES_A_SECOND, Completed, require_intact
@@ -51,6 +52,7 @@ class Sample:
     said: Transcript = field(default_factory=lambda: Transcript(()), repr=False)
     disturbance: str | None = None
     readings: tuple[Reading, ...] = ()  # a command's
+    confined_to: int | None = None  # a number of cores, where it could use more but for their kind
 
     @property
     def seconds(self) -> float:
@@ -97,13 +99,13 @@ def take_sample(
 def take_watched(
     deployment: Deployment, bench: BuiltBench, budget: Budget, read: Reader | None = None
 ) -> Sample | Problem:
-    """On a board that has cooled, and flagged if anything got in its way."""
+    """Return a sample taken on a cool board, and flagged if anything disturbed it."""
+    take = partial(take_sample, deployment, bench, budget, read=read)
     if (watch := deployment.watch) is None:
-        return take_sample(deployment, bench, budget, read=read)
-    before = watch.when_cool()
-    if isinstance(outcome := take_sample(deployment, bench, budget, read=read), Problem):
-        return outcome
-    return replace(outcome, disturbance=watch.disturbance(before, outcome.threads))
+        return take()
+    cores = _cores(deployment, bench, _threads(deployment, bench))
+    outcome, cause = watch.observe(take, cores, on_gpu=bench.runtime == CUDA)
+    return outcome if isinstance(outcome, Problem) else replace(outcome, disturbance=cause)
 
 
 def insist(outcome: Sample | Problem) -> Sample:
@@ -134,11 +136,33 @@ def _run_command(deployment: Deployment, bench: BuiltBench, budget: Budget) -> S
     threads = _threads(deployment, bench)
     if isinstance(ran := run_command(deployment, bench, threads, budget.timeout_seconds), Problem):
         return ran
-    return Sample((ran.seconds,), 0, 0, None, "", None, threads, readings=ran.readings)
+    return Sample(
+        batches=(ran.seconds,),
+        ready_seconds=0,
+        arena_bytes=0,
+        resident_bytes=None,
+        kernels="",
+        core=None,
+        threads=threads,
+        spins=threads <= ran.cores,
+        readings=ran.readings,
+        confined_to=_confined_to(deployment, ran.threads, ran.cores),
+    )
 
 
 def _threads(deployment: Deployment, bench: BuiltBench) -> int:
-    return min(bench.threads or deployment.probe.physical_cores, protocol.MAX_THREADS)
+    every = len(_cores(deployment, bench, deployment.probe.physical_cores))
+    return min(bench.threads or every, protocol.MAX_THREADS)
+
+
+def _cores(deployment: Deployment, bench: BuiltBench, threads: int) -> tuple[int, ...]:
+    probe = deployment.probe
+    return probe.cores_for_process(threads) if bench.is_command else probe.cores[:threads]
+
+
+def _confined_to(deployment: Deployment, threads: int | None, cores: int) -> int | None:
+    """Return the number of cores, if keeping to one kind of core has limited the bench to them."""
+    return cores if deployment.probe.has_other_kinds and threads != cores else None
 
 
 def command_for(
@@ -151,7 +175,7 @@ def command_for(
     )
     sending_seconds = streams * sum(blob.size for blob in blobs) // SLOWEST_BYTES_A_SECOND
     numbers = (
-        ",".join(map(str, deployment.probe.cores[:threads])),
+        ",".join(map(str, _cores(deployment, bench, threads))),
         threads,
         slot,
         round(budget.warm_up_seconds * 1e9),
@@ -186,6 +210,7 @@ def read_sample(
         number = said.number(key)
         return None if number is None or number < 0 else number
 
+    threads = _threads(deployment, bench)
     return Sample(
         batches=tuple(batch / loops / 1e9 for batch in batches),
         ready_seconds=(known("ready_ns") or 0) / 1e9,
@@ -193,7 +218,8 @@ def read_sample(
         resident_bytes=known("resident_bytes"),
         kernels=CUDA if bench.runtime == CUDA else said.text("kernels") or "",
         core=known("core"),
-        threads=_threads(deployment, bench),
+        threads=threads,
         spins=bool(known("spins")),
         said=said,
+        confined_to=_confined_to(deployment, threads, len(_cores(deployment, bench, threads))),
     )

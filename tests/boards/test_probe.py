@@ -29,7 +29,7 @@ def big_little(allowed="0-7"):
 
 def test_the_targets_own_kind_of_core_is_chosen_and_described():
     found = describe(big_little(), shipped("cortex-a55"))
-    assert found.cores == (3, 2, 1, 0, 7, 6, 5, 4)
+    assert found.cores == (3, 2, 1, 0)
     assert found.facts == {
         "cpu": "Cortex-A55",
         "model": "Radxa ROCK 5B",

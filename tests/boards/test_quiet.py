@@ -8,8 +8,9 @@ import pytest
 
 from benchkit.boards import conditions
 from benchkit.boards.access import Access
-from benchkit.boards.conditions import Conditions, disturbance, parse_conditions
+from benchkit.boards.conditions import disturbance
 from benchkit.boards.probe import Probe, not_as_claimed
+from benchkit.boards.sensors import Conditions, parse_conditions
 from benchkit.boards.visit import Visit
 from benchkit.errors import InputError
 from tests.support.cli import TINY_TIME

@@ -1,0 +1,138 @@
+"""Reads a board's frequency, temperature, throttling and load through its attendant."""
+
+import re
+import shlex
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from benchkit.boards.attendant import Attendant
+
+_CPU_ZONE = re.compile(r"cpu|soc|pkg|core|cluster|big|little|^tj", re.IGNORECASE)
+_CPU_COOLER = re.compile(r"cpu", re.IGNORECASE)
+_MOST_SENSORS = 16  # of each kind
+_VCGENCMD = "vcgencmd get_throttled"
+# The SSH server has just woken this shell, and often waits for a core itself. So do the processes
+# of the last sample, while they exit. The shell therefore counts again until few enough tasks are
+# left, for up to ten of the uptime's 10 ms steps, and reports the least count. It uses builtins
+# only, as a process that it started would be counted too.
+_LOAD = """\
+least=; steps=0; looks=0; last=;
+while read -r a b c n rest </proc/loadavg; do n=${{n%/*}};
+[ "${{least:-$n}}" -lt "$n" ] || least=$n;
+[ "$n" -gt {enough} ] && read -r now rest </proc/uptime || break;
+[ "$now" = "$last" ] || steps=$((steps + 1)); last=$now; looks=$((looks + 1));
+[ $steps -le 10 ] && [ $looks -le 5000 ] || break; done;
+echo "load $a $b $c $least/"\
+""".replace("\n", " ")
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """A board's state at one moment. Whatever the board does not tell is None."""
+
+    hz: int | None = None
+    limit_hz: int | None = None
+    celsius: float | None = None
+    load: float | None = None  # over the last minute
+    others: int | None = None  # tasks that keep wanting a core
+    throttle_count: int | None = None  # x86's events, and the steps of the CPU's cooling devices
+    throttle_flags: int | None = None  # Raspberry Pi
+    cooling_state: int | None = None  # above 0 while the kernel slows the CPU to cool it
+
+    def stored(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if value is not None}
+
+
+class Sensors:
+    """Finds once which sensors a board has, and then reads them in one round trip."""
+
+    def __init__(self, attendant: Attendant, sysfs: str, core: int) -> None:
+        self._attendant = attendant
+        root = shlex.quote(sysfs)
+        cpu = f"{root}/devices/system/cpu/cpu{max(core, 0)}"
+        zones, coolers = self._thermal_devices(f"{root}/class/thermal")
+        self._flags = self._pi_flags(root)
+        patterns = {
+            "hz": [f"{cpu}/cpufreq/scaling_cur_freq"],
+            "limit": [f"{cpu}/cpufreq/scaling_max_freq"],
+            "count": [
+                f"{cpu}/thermal_throttle/*_throttle_count",
+                *(f"{each}/stats/total_trans" for each in coolers),
+            ],
+            "temp": [f"{each}/temp" for each in zones],
+            "state": [f"{each}/cur_state" for each in coolers],
+        }
+        self._others = self._reading(patterns) + self._flags
+
+    def read(self, spare: int = 0) -> Conditions:
+        """Return the conditions. Other tasks are counted with care only if they exceed `spare`."""
+        load = _LOAD.format(enough=spare + 1)
+        return parse_conditions(self._attendant.ask("; ".join([load, *self._others])))
+
+    def read_pi_flags(self) -> int:
+        answer = self._attendant.ask("; ".join(["true", *self._flags]))
+        return parse_conditions(answer).throttle_flags or 0
+
+    def _reading(self, patterns: dict[str, list[str]]) -> list[str]:
+        """Return commands that print `KEY VALUE` for each file that matches a key's patterns."""
+        search = (
+            f'for f in {" ".join(globs)}; do [ ! -r "$f" ] || echo {key}; done'
+            for key, globs in patterns.items()
+            if globs
+        )
+        present = set(self._attendant.ask("; ".join(search)).split())
+        return [
+            f'for x in $(cat {" ".join(globs)}); do echo "{key} $x"; done'
+            for key, globs in patterns.items()
+            if key in present
+        ]
+
+    def _thermal_devices(self, folder: str) -> tuple[list[str], list[str]]:
+        """Return the folders of the CPU's thermal zones, and of its cooling devices.
+
+        They are chosen by type, as reading the zone of a part that is powered off can hang.
+        """
+        listing = self._attendant.ask(
+            f'for d in {folder}/*; do echo "${{d##*/}} $(cat "$d"/type)"; done'
+        )
+        zones = re.findall(r"^(thermal_zone\d+) (.+)", listing, re.MULTILINE)
+        coolers = re.findall(r"^(cooling_device\d+) (.+)", listing, re.MULTILINE)
+        zones = [each for each in zones if _CPU_ZONE.search(each[1])] or zones[:1]
+        coolers = [each for each in coolers if _CPU_COOLER.search(each[1])]
+        return (
+            [f"{folder}/{name}" for name, _ in zones[:_MOST_SENSORS]],
+            [f"{folder}/{name}" for name, _ in coolers[:_MOST_SENSORS]],
+        )
+
+    def _pi_flags(self, root: str) -> list[str]:
+        """Return the commands that print a Raspberry Pi's throttling flags, if this is one.
+
+        The firmware is asked where possible. The file in sysfs is up to two seconds old, and
+        reading it puts a warning in the kernel's log.
+        """
+        if "throttled=" in self._attendant.ask(f"{_VCGENCMD} </dev/null"):
+            return [f'echo "flags $({_VCGENCMD} </dev/null)"']
+        return self._reading({"flags": [f"{root}/devices/platform/soc*/*firmware/get_throttled"]})
+
+
+def parse_conditions(text: str) -> Conditions:
+    def numbers(key: str) -> list[int]:
+        return [int(each) for each in re.findall(rf"^{key} (-?\d{{1,18}})$", text, re.MULTILINE)]
+
+    def hertz(key: str) -> int | None:
+        return max(numbers(key), default=0) * 1000 or None
+
+    load = re.search(r"^load (\d+\.\d+) \S+ \S+ (\d+)/", text, re.MULTILINE)
+    flags = re.search(r"^flags (?:throttled=)?(?:0x)?([0-9a-f]{1,8})$", text, re.MULTILINE)
+    # Some old kernels give whole degrees, and a dead sensor gives -256.
+    degrees = [each / 1000 if abs(each) >= 1000 else each for each in numbers("temp")]
+    return Conditions(
+        hz=hertz("hz"),
+        limit_hz=hertz("limit"),
+        celsius=max((each for each in degrees if -40 < each < 150), default=None),
+        load=float(load[1]) if load else None,
+        others=max(int(load[2]) - 1, 0) if load else None,  # less the shell that reads it
+        throttle_count=sum(numbers("count")) if numbers("count") else None,
+        throttle_flags=int(flags[1], 16) if flags else None,
+        cooling_state=max(numbers("state"), default=None),
+    )
