@@ -11,10 +11,13 @@ def require(program, package):
     path = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin", "/sbin"])
     if found := shutil.which(program, path=path) or shutil.which(f"{program}-static", path=path):
         return found
-    reason = f"needs {program} (in the package {package})"
-    if os.environ.get("BENCHKIT_TESTS_REQUIRE_TOOLS"):
-        pytest.fail(reason)
-    pytest.skip(reason)
+    return lack(f"{program} (in the package {package})")
+
+
+def lack(what):
+    """Skip the test for want of something, or fail it in CI, which provides everything."""
+    stop = pytest.fail if os.environ.get("BENCHKIT_TESTS_REQUIRE_TOOLS") else pytest.skip
+    stop(f"needs {what}")
 
 
 def wait_until(condition, seconds=10):
