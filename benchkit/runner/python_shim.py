@@ -123,11 +123,28 @@ def bk_pin(core: int) -> int:
 
 @_exported(_INT)
 def bk_resident() -> int:
-    try:
-        found = re.search(rb"VmRSS:\s*(\d+)", Path("/proc/self/status").read_bytes())
-    except OSError:
-        return -1
-    return int(found[1]) * 1024 if found else -1
+    """Return the resident bytes of this process, counted as in `shim/linux_resident.h`, or -1."""
+    for count in (_bytes_in_smaps, _bytes_in_writable_mappings):
+        with contextlib.suppress(OSError):
+            if found := count():
+                return found
+    return -1
+
+
+def _bytes_in_smaps() -> int:
+    with Path("/proc/self/smaps").open("rb") as lines:
+        return 1024 * sum(int(line.split()[1]) for line in lines if line.startswith(b"Rss:"))
+
+
+def _bytes_in_writable_mappings() -> int:
+    maps = Path("/proc/self/maps").read_bytes()
+    mincore, pages = ctypes.CDLL(None).mincore, 0
+    for first, end in re.findall(rb"^(\w+)-(\w+) rw", maps, re.MULTILINE):
+        address, size = int(first, 16), int(end, 16) - int(first, 16)
+        flags = ctypes.create_string_buffer(size // mmap.PAGESIZE)
+        if mincore(_ADDRESS(address), ctypes.c_size_t(size), flags) == 0:
+            pages += sum(flag & 1 for flag in flags.raw)
+    return pages * mmap.PAGESIZE
 
 
 @_exported(_INT, _INT)

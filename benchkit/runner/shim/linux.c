@@ -3,7 +3,7 @@
 
 #include "linux_abi.h"
 
-enum { AT_FDCWD = -100, AT_HWCAP = 16, AT_HWCAP2 = 26, SIGILL = 4, SIGCHLD = 17, EINTR = 4 };
+enum { AT_FDCWD = -100, AT_PAGESZ = 6, AT_HWCAP = 16, AT_HWCAP2 = 26, SIGILL = 4, SIGCHLD = 17, EINTR = 4 };
 enum { MASK_WORDS = 1024 / (8 * sizeof(long)), WORD_BITS = 8 * sizeof(long) };
 
 static unsigned long *auxiliary;
@@ -28,11 +28,13 @@ __attribute__((used)) void enter(long *stack) {
     SYS(EXIT_GROUP, main((int)stack[0], (char **)(stack + 1), (char **)(stack + 2 + stack[0])));
 }
 
-uint64_t os_capabilities(int word) {
+static unsigned long auxiliary_value(unsigned long type) {
     for (unsigned long *entry = auxiliary; entry[0]; entry += 2)
-        if (entry[0] == (word ? AT_HWCAP2 : AT_HWCAP)) return entry[1];
+        if (entry[0] == type) return entry[1];
     return 0;
 }
+
+uint64_t os_capabilities(int word) { return auxiliary_value(word ? AT_HWCAP2 : AT_HWCAP); }
 
 int os_try(int (*probe)(void)) {
     int status = 0;
@@ -110,16 +112,7 @@ int64_t bk_pin(int64_t core) {
     return 1;
 }
 
-int64_t bk_resident(void) {
-    char status[4096] = {0};
-    bk_read_file("/proc/self/status", status, sizeof status - 1);
-    const char *digit = find_text(status, "VmRSS:");
-    if (!digit) return -1;
-    int64_t kilobytes = 0;
-    for (; *digit && *digit != '\n'; digit++)
-        if (*digit >= '0' && *digit <= '9') kilobytes = kilobytes * 10 + *digit - '0';
-    return kilobytes * 1024;
-}
+#include "linux_resident.h"
 
 int64_t bk_set_deadline(int64_t seconds) {
     long timer[4] = {0, 0, (long)seconds, 0};
