@@ -16,21 +16,41 @@ from benchkit import cache
 from tests.support.loopback import Loopback, QuietHandler
 from tests.support.tools import require, wait_until
 
-# dropbear takes the home folder from passwd, and tests must not touch the real one.
+# Tests must not touch the real home folder, which the servers take from passwd, nor create
+# /run/sshd, the empty folder that sshd needs when root starts it. So this library is preloaded.
 _PASSWD = r"""
 struct passwd { char *name, *password; unsigned uid, gid; char *gecos, *dir, *shell; };
 void *dlsym(void *, const char *);
 char *getenv(const char *);
-static char home[4096]; /* a copy, as sshd writes its process title over the environment */
+int strcmp(const char *, const char *);
+/* These are copies, as sshd writes its process title over the environment. */
+static char home[4096], empty[4096], blank[2];
+static void copy(char *to, const char *variable) {
+    const char *given = getenv(variable);
+    for (int i = 0; given && given[i]; i++) to[i] = given[i];
+}
 __attribute__((constructor)) static void remember(void) {
-    const char *given = getenv("BOARD_HOME");
-    for (int i = 0; given && given[i]; i++) home[i] = given[i];
+    copy(home, "BOARD_HOME"), copy(empty, "BOARD_EMPTY"), copy(blank, "BOARD_BLANK_PASSWORD");
 }
 struct passwd *getpwnam(const char *name) {
     struct passwd *(*real)(const char *) = dlsym((void *)-1, "getpwnam");
     struct passwd *entry = real(name);
     if (entry && *home) entry->dir = home, entry->shell = "/bin/bash";
+    if (entry && *blank) entry->password = "";
     return entry;
+}
+void *getspnam(const char *name) {
+    void *(*real)(const char *) = dlsym((void *)-1, "getspnam");
+    return *blank ? 0 : real(name);
+}
+static const char *moved(const char *path) { return strcmp(path, "/run/sshd") ? path : empty; }
+int stat(const char *path, void *facts) {
+    int (*real)(const char *, void *) = dlsym((void *)-1, "stat");
+    return real(moved(path), facts);
+}
+int chroot(const char *path) {
+    int (*real)(const char *) = dlsym((void *)-1, "chroot");
+    return real(moved(path));
 }
 """
 
@@ -59,23 +79,43 @@ def free_port():
 
 
 class Server:
-    """Its login script prints on both streams, and it has no SFTP."""
+    """An sshd or a dropbear. Its login script prints on both streams, and it has no SFTP."""
 
     def __init__(self, kind, folder):
+        self.kind = kind
         self.folder, self.home, self.port = folder, folder / "home", free_port()
         self.identity, self.known_hosts = folder / "id", folder / "known hosts"
         (self.home / ".ssh").mkdir(parents=True, mode=0o700)
         self.authorize(make_key(self.identity))
         self.on_login("")
         (folder / "passwd.so").write_bytes(_passwd_library())
-        command = self._sshd() if kind == "sshd" else self._dropbear()
+        (folder / "empty").mkdir(mode=0o755)
+        self._command = self._sshd() if kind == "sshd" else self._dropbear()
         self.known_hosts.write_text(f"[127.0.0.1]:{self.port} {self.host_key}\n")
         self.config = folder / "ssh_config"
         self.config.write_text(self.entry("secret-board"))
-        environment = {"LD_PRELOAD": str(folder / "passwd.so"), "BOARD_HOME": str(self.home)}
-        with (folder / "log").open("w") as log:
-            self._process = subprocess.Popen(command, env=environment, stderr=log)
-        assert wait_until(self._listens), (folder / "log").read_text()
+        self._start([], {})
+
+    def restart(self, *settings, blank_password=False):
+        """Listen again with lines for sshd_config, or flags for dropbear. Connections stay up.
+
+        With `blank_password` anybody on this machine can log in, so that server runs no commands.
+        """
+        self.stop()
+        variables = {"BOARD_BLANK_PASSWORD": "1"} if blank_password else {}
+        if self.kind == "sshd":
+            if blank_password:
+                settings += ("PasswordAuthentication yes", "PermitEmptyPasswords yes")
+                settings += ("PermitRootLogin yes", "ForceCommand false", "DisableForwarding yes")
+            self._start([word for line in settings for word in ("-o", line)], variables)
+        else:
+            locked_down = ("-B", "-c", "false", "-j", "-k") if blank_password else ()
+            self._start([*settings, *locked_down], variables)
+
+    @property
+    def log(self):
+        """What the server has printed since it last started."""
+        return (self.folder / "log").read_text()
 
     @property
     def flags(self):
@@ -93,6 +133,7 @@ class Server:
             f"User {getpass.getuser()}",
             f"IdentityFile {self.identity}",
             f'UserKnownHostsFile "{self.known_hosts}"',
+            "GlobalKnownHostsFile none",
         )
         return f"Host {alias}\n" + "".join(f"  {line}\n" for line in settings)
 
@@ -115,14 +156,26 @@ class Server:
         self._process.terminate()
         self._process.wait()
 
+    def _start(self, arguments, variables):
+        if self.kind == "dropbear" and "-B" not in arguments:
+            arguments = [*arguments, "-s"]  # no passwords
+        environment = {
+            "LD_PRELOAD": str(self.folder / "passwd.so"),
+            "BOARD_HOME": str(self.home),
+            "BOARD_EMPTY": str(self.folder / "empty"),
+            **variables,
+        }
+        command = [*self._command, *arguments]
+        with (self.folder / "log").open("w") as log:
+            self._process = subprocess.Popen(command, env=environment, stderr=log)
+        assert wait_until(self._listens), self.log
+
     def _listens(self):
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
     def _sshd(self):
         program = require("sshd", "openssh-server")
-        if os.geteuid() == 0:
-            Path("/run/sshd").mkdir(exist_ok=True)
         self.host_key = make_key(self.folder / "host")
         self.second_host_key = make_key(self.folder / "host2", "ecdsa")
         settings = (
@@ -142,28 +195,36 @@ class Server:
         said = subprocess.run(keygen, check=True, capture_output=True, text=True).stdout
         self.host_key = " ".join(said[said.index("ssh-ed25519 ") :].split()[:2])
         address, pid = f"127.0.0.1:{self.port}", self.folder / "pid"
-        return [program, "-F", "-E", "-s", "-r", key, "-p", address, "-P", pid]
+        return [program, "-F", "-E", "-r", key, "-p", address, "-P", pid]
 
 
 class Relay:
-    """Carries one connection to a port, and can fall silent like a dead link."""
+    """Carries connections to a port, and can fall silent like a dead link."""
 
     def __init__(self, port):
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self.frozen, self._done = threading.Event(), threading.Event()
-        threading.Thread(target=self._carry, args=(port,), daemon=True).start()
+        self.carried = []  # a socket for each connection that is still up
+        threading.Thread(target=self._accept, args=(port,), daemon=True).start()
 
     def close(self):
         self._done.set()
+        with contextlib.suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)  # or the thread in `accept` goes on listening
         self._listener.close()
 
-    def _carry(self, port):
-        with (
-            contextlib.suppress(OSError),
-            self._listener.accept()[0] as near,
-            socket.create_connection(("127.0.0.1", port)) as far,
-        ):
+    def _accept(self, port):
+        with contextlib.suppress(OSError):
+            while True:
+                near = self._listener.accept()[0]
+                self.carried.append(near)
+                threading.Thread(target=self._carry, args=(near, port), daemon=True).start()
+
+    def _carry(self, near, port):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            stack.callback(self.carried.remove, stack.enter_context(near))
+            far = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
             while not self._done.is_set():
                 for side in select.select([near, far], [], [], 0.05)[0]:
                     if not (data := side.recv(1 << 16)):

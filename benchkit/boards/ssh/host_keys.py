@@ -3,10 +3,11 @@
 import base64
 import hmac
 import re
+import shlex
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import paramiko
 
@@ -15,54 +16,80 @@ from benchkit.boards.ssh.settings import Hop
 from benchkit.errors import LinkError
 
 
+class _Entry(NamedTuple):
+    """A line of a known_hosts file."""
+
+    marker: str  # "@revoked", "@cert-authority" or empty
+    kind: str
+    key: str
+    file: Path
+
+
 class KnownHosts(paramiko.MissingHostKeyPolicy):
-    """paramiko is given no keys, so it asks about each: its own reader fails on wildcards."""
+    """Decides whether a hop's host key is trusted. One instance serves all connections to it.
+
+    paramiko is given no keys, so it asks about each one. Its own reader fails on wildcards.
+    """
 
     def __init__(self, hop: Hop) -> None:
         self._hop = hop
         self._entries = list(_entries(hop, hop.known_as))
-        # These can vouch for a key, but one that differs is only another server's.
-        self._portless = [] if self._entries else list(_entries(hop, hop.also_known_as))
+        self._recorded = [entry for entry in self._entries if not entry.marker]
+        if not self._recorded:
+            # An entry without the port can vouch for a key. If it differs, it is another server's.
+            self._entries += _entries(hop, hop.also_known_as)
+        self._trusted: str | None = None
 
-    def transport(self, *arguments: Any, **options: Any) -> paramiko.Transport:
-        """One that asks first for the kinds of key on record, as a server may have several."""
-        transport = paramiko.Transport(*arguments, **options)
-        known = {kind for marker, kind, _ in (self._entries or self._portless) if not marker}
+    def prefer_known_kinds(self, transport: paramiko.Transport) -> None:
+        """Make the transport ask first for the kinds of key on record, as a server has several."""
+        known = {entry.kind for entry in self._entries if not entry.marker}
         security = transport.get_security_options()
         security.key_types = sorted(
             security.key_types,
             key=lambda kind: re.sub("^rsa-sha2-.*", "ssh-rsa", kind) not in known,
         )
-        return transport
 
     def missing_host_key(self, client: Any, hostname: str, key: paramiko.PKey) -> None:
-        hop, offered = self._hop, key.get_base64()
-        markers = {
-            marker
-            for marker, _, recorded in (self._entries or self._portless)
-            if recorded == offered
-        }
+        if self._trusted is None:
+            self._check(key)
+            self._trusted = key.get_base64()
+        elif self._trusted != key.get_base64():
+            raise paramiko.SSHException("its host key has changed since the first connection")
+
+    def _check(self, key: paramiko.PKey) -> None:
+        hop = self._hop
+        markers = {entry.marker for entry in self._entries if entry.key == key.get_base64()}
         shown = f"the host key of {hop.alias} ({key.get_name()} {key.fingerprint})"
         if "@revoked" in markers or any(_revokes(path, key) for path in hop.revoked_keys):
             raise LinkError(f"{shown} is revoked. Give the board a new key.")
         if "" in markers:
             return
-        if any(not marker for marker, _, _ in self._entries):
+        if self._recorded:
+            forget = shlex.join(["-f", str(self._recorded[0].file), "-R", hop.known_as])
             raise LinkError(
                 f"{shown} is not the one in known_hosts. If the board was reinstalled, run "
-                f"`ssh-keygen -R '{hop.known_as}'`, then log in once with ssh."
+                f"`ssh-keygen {forget}`, then log in once with ssh."
             )
         if not hop.accept_new_key:
+            first = "Log" if hop.record_keys_in else "Name a file in UserKnownHostsFile, then log"
             raise LinkError(
-                f"{shown} is not in known_hosts. Log in once with ssh to check and record it."
+                f"{shown} is not in known_hosts. {first} in once with ssh to check and record it."
             )
+        if hop.record_keys_in is None:
+            console.warn(
+                f"trusting {shown} unchecked, as StrictHostKeyChecking allows. "
+                "UserKnownHostsFile names no file to record it in."
+            )
+            return
+        name = paramiko.HostKeys.hash_host(hop.known_as) if hop.hash_names else hop.known_as
         try:
-            hop.known_hosts[0].parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with hop.known_hosts[0].open("a") as file:
-                file.write(f"\n{hop.known_as} {key.get_name()} {offered}\n")
-        except (OSError, IndexError):
+            hop.record_keys_in.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with hop.record_keys_in.open("a") as file:
+                file.write(f"\n{name} {key.get_name()} {key.get_base64()}\n")
+        except OSError as fault:
             raise LinkError(
-                f"{shown} is new, and cannot be recorded. Give UserKnownHostsFile a writable path."
+                f"{shown} is new, and cannot be recorded in {hop.record_keys_in}: "
+                f"{fault.strerror}. Give UserKnownHostsFile a writable path."
             ) from None
         console.warn(f"trusting {shown} on first use, as StrictHostKeyChecking allows")
 
@@ -79,8 +106,8 @@ def _revokes(path: Path, key: paramiko.PKey) -> bool:
         raise LinkError(f"cannot check RevokedHostKeys {path}. Make it readable.") from None
 
 
-def _entries(hop: Hop, name: str) -> Iterator[tuple[str, str, str]]:
-    """The (marker, kind, key) of each line about this host."""
+def _entries(hop: Hop, name: str) -> Iterator[_Entry]:
+    """Yield each line of the known_hosts files that is about this host."""
     for path in hop.known_hosts:
         try:
             lines = path.read_text("utf-8-sig", errors="replace").splitlines()
@@ -89,7 +116,7 @@ def _entries(hop: Hop, name: str) -> Iterator[tuple[str, str, str]]:
         for words in map(str.split, lines):
             marker = words.pop(0) if words and words[0].startswith("@") else ""
             if len(words) >= 3 and not words[0].startswith("#") and _names(words[0], name):
-                yield marker, words[1], words[2]
+                yield _Entry(marker, words[1], words[2], path)
 
 
 def _names(patterns: str, host: str) -> bool:

@@ -1,59 +1,77 @@
-"""An SSH connection through any jump hosts, in which nothing can block for good."""
+"""The link to a board: SSH sessions and forwarded ports, in which nothing can block for good."""
 
 import contextlib
-import logging
-import os
-import socket
-import subprocess
 import threading
+import time
+import weakref
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import fabric
 import paramiko
 
 from benchkit.boards.board import hide_words
 from benchkit.boards.clock import Clock
-from benchkit.boards.ssh.host_keys import KnownHosts
-from benchkit.boards.ssh.login import Keys
+from benchkit.boards.ssh.connector import FAULTS as FAULTS
+from benchkit.boards.ssh.connector import Connector, tunnel
 from benchkit.boards.ssh.settings import Hop
-from benchkit.errors import BenchkitError, LinkError, last_line
+from benchkit.errors import BenchkitError, LinkError
 
 T = TypeVar("T")
-CONNECT_SECONDS, GRACE_SECONDS = 15, 3
-FAULTS = (OSError, EOFError, paramiko.SSHException)
-
-# Otherwise paramiko's thread prints a traceback for each error that is also raised here.
-logging.getLogger("paramiko").addHandler(logging.NullHandler())
+GRACE_SECONDS = 3
+_OPEN_SECONDS = 30
+# sshd frees a session's slot a moment after its channel has closed, so a refusal is retried.
+_PAUSES = (0, 0.01, 0.05, 0.2)
 
 
 class Link:
+    """One connection to the board, or several if its server limits the sessions on each."""
+
     def __init__(self, hops: list[Hop], clock: Clock) -> None:
         self.clock = clock
         self.private = {word for hop in hops for word in (hop.alias, hop.hostname)}
-        self._connections: list[Any] = []
-        self._socket: socket.socket | None = None
-        self._proxy: subprocess.Popen[bytes] | None = None
-        self._was_cut = False
+        self._connector = Connector()
+        self._sessions: dict[paramiko.Transport, weakref.WeakSet[paramiko.Channel]] = {}
+        self._has_had_session = False
+        # paramiko keeps one refusal for a whole connection, so two requests could swap theirs.
+        self._opening = threading.Lock()
         try:
             for hop in hops:
-                self._connect(hop)
+                self._connector.add_hop(hop)
+                try:
+                    transport = self._connect()
+                except FAULTS as fault:
+                    raise LinkError(self._connector.explain(fault)) from None
         except BaseException:
             self.close()
             raise
+        self._sessions[transport] = weakref.WeakSet()
 
     def hide(self, text: str) -> str:
         return hide_words(text, self.private)
 
-    def channel(self) -> paramiko.Channel:
-        transport: paramiko.Transport = self._connections[-1].transport
-        return transport.open_session(timeout=CONNECT_SECONDS)
+    def session(self, seconds: float) -> paramiko.Channel:
+        """Return a new session. The server has `seconds` to answer, and longer for a new login."""
+        seconds = min(seconds, _OPEN_SECONDS)
+        with self._opening:
+            if channel := self.within(seconds, lambda _: self._free_session(seconds)):
+                return channel
+            # Another connection helps only if the server has allowed a session on one.
+            if self._has_had_session:
+                self._add_connection()
+                channel = self.within(_OPEN_SECONDS, lambda _: self._free_session(_OPEN_SECONDS))
+                if channel:
+                    return channel
+        raise LinkError(
+            "the board's SSH server lets this user log in, but refuses to start any session. "
+            "Set MaxSessions to 1 or more in its sshd_config."
+        )
 
     def forward(self, port: int, seconds: float) -> paramiko.Channel:
-        """To a port on the board's own loopback."""
+        """Return a channel to a port on the board's own loopback."""
         try:
-            channel = _tunnel(self._connections[-1].transport, "127.0.0.1", port, seconds)
+            with self._opening:
+                channel = tunnel(self._transports()[0], "127.0.0.1", port, seconds)
         except paramiko.ChannelException as fault:
             if fault.code != paramiko.common.OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED:
                 raise ConnectionRefusedError from None
@@ -89,100 +107,42 @@ class Link:
             raise
         finally:
             if not outcome.done():
-                self._cut()
+                self._connector.cut()
         return outcome.result(self.clock.for_link(GRACE_SECONDS))
 
     def close(self) -> None:
-        self._cut()
-        for connection in reversed(self._connections):
-            with contextlib.suppress(*FAULTS):
-                connection.client.close()
-        if self._socket:
-            self._socket.close()
-        if self._proxy:
-            self._proxy.kill()
-            self._proxy.wait()
+        self._connector.close()
 
-    def _cut(self) -> None:
-        self._was_cut = True
-        if self._socket:
-            with contextlib.suppress(OSError):
-                self._socket.shutdown(socket.SHUT_RDWR)
+    def _connect(self) -> paramiko.Transport:
+        return self.within(self._connector.seconds_allowed, lambda _: self._connector.connect())
 
-    def _connect(self, hop: Hop) -> None:
-        seconds = hop.connect_timeout or CONNECT_SECONDS
-        known_hosts, keys = KnownHosts(hop), Keys(hop)
-
-        def log_in(_: threading.Event) -> None:
-            options = {
-                "sock": self._reach(hop, seconds),
-                "auth_strategy": keys,
-                "transport_factory": known_hosts.transport,
-                "banner_timeout": seconds,
-            }
-            # An empty config: the hop already holds all that the user's one says.
-            config = fabric.Config(ssh_config=paramiko.SSHConfig(), lazy=True)
-            connection = fabric.Connection(
-                hop.hostname, hop.user, hop.port, config=config, connect_kwargs=options
-            )
-            connection.client.set_missing_host_key_policy(known_hosts)
-            self._connections.append(connection)
-            connection.open()
-            # Keeps a NAT's entry alive through a long, silent bench.
-            connection.transport.set_keepalive(30)
-
+    def _add_connection(self) -> None:
+        """Log in again. Call this only after a refusal, which shows that the board is still up."""
         try:
-            self.within(3 * seconds, log_in)
+            self._sessions[self._connect()] = weakref.WeakSet()
         except FAULTS as fault:
-            raise LinkError(self._explain(hop, keys, fault)) from None
+            # This message may be stored with a run, so it must not name the board.
+            raise LinkError(
+                "the board's SSH server refused a session, and another connection to it failed: "
+                f"{self.hide(self._connector.cause(fault))}. Raise MaxSessions in its sshd_config."
+            ) from None
 
-    def _reach(self, hop: Hop, seconds: float) -> socket.socket | paramiko.Channel:
-        if self._connections:
-            return _tunnel(self._connections[-1].transport, hop.hostname, hop.port, seconds)
-        if hop.proxy_command:
-            # Through a shell, as ssh does it; paramiko's own ProxyCommand has none.
-            self._socket, theirs = socket.socketpair()
-            with theirs:
-                command = [os.environ.get("SHELL") or "/bin/sh", "-c", f"exec {hop.proxy_command}"]
-                ends = theirs.fileno()
-                self._proxy = subprocess.Popen(
-                    command, stdin=ends, stdout=ends, start_new_session=True
-                )
-        else:
-            self._socket = socket.create_connection((hop.hostname, hop.port), seconds)
-            # Nagle's delay would add 40 ms to every command.
-            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return self._socket
+    def _transports(self) -> list[paramiko.Transport]:
+        """Return the connections that are still up, the one with the fewest sessions first."""
+        # A server may close a connection that is idle, while the others go on.
+        live = [each for each in self._sessions if each.is_active()]
+        if not live or self._connector.was_cut:
+            raise paramiko.SSHException("the connection has closed")
+        return sorted(live, key=lambda each: sum(not one.closed for one in self._sessions[each]))
 
-    def _explain(self, hop: Hop, keys: Keys, fault: Exception) -> str:
-        where = f"{hop.alias} ({hop.user}@{hop.hostname}, port {hop.port})"
-        if isinstance(fault, paramiko.AuthenticationException) and not self._was_cut:
-            locked = "".join(
-                f" {path} needs a passphrase or is unreadable." for path in keys.unusable
-            )
-            return (
-                f"{where} accepted none of your keys.{locked} Install one with ssh-copy-id, and "
-                "name it in IdentityFile or add it to ssh-agent."
-            )
-        if isinstance(fault, paramiko.ssh_exception.IncompatiblePeer):
-            return (
-                f"{where} offers only outdated SSH algorithms ({fault}). Give it an ECDSA or "
-                "Ed25519 host key, or upgrade its SSH server."
-            )
-        cause = getattr(fault, "strerror", None) or last_line(str(fault) or "it hung up")
-        return (
-            f"cannot reach {where}: {'no answer in time' if self._was_cut else cause}. "
-            f"Check that it is on, and that `ssh {hop.alias}` works."
-        )
-
-
-def _tunnel(jump: paramiko.Transport, host: str, port: int, seconds: float) -> paramiko.Channel:
-    channel = jump.open_channel("direct-tcpip", (host, port), ("", 0), timeout=seconds)
-
-    def close() -> None:
-        # paramiko's thread calls this as it ends, and prints a traceback if the link has gone.
-        with contextlib.suppress(*FAULTS):
-            paramiko.Channel.close(channel)
-
-    vars(channel)["close"] = close
-    return channel
+    def _free_session(self, seconds: float) -> paramiko.Channel | None:
+        """Return a session on one of the present connections, or None if they all refuse."""
+        for pause in _PAUSES:
+            time.sleep(pause)
+            for transport in self._transports():
+                with contextlib.suppress(paramiko.ChannelException):
+                    channel = transport.open_session(timeout=seconds + GRACE_SECONDS)
+                    self._sessions[transport].add(channel)
+                    self._has_had_session = True
+                    return channel
+        return None

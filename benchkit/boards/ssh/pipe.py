@@ -16,20 +16,22 @@ class SshPipe(Pipe):
         self._channel: paramiko.Channel | None = None
 
     def exchange(self, sent: bytes, end: bytes, seconds: float) -> bytes | None:
+        is_first = self._channel is None
+
         def talk(_: threading.Event) -> bytes | None:
-            if self._channel is None:
-                self._channel = self._link.channel()
-                self._channel.set_combine_stderr(True)
-                self._channel.exec_command(BOOTSTRAP)
-                self._channel.sendall(f"{SCRIPT}{END}\n".encode())
-            self._channel.sendall(sent)
+            if is_first:
+                channel.set_combine_stderr(True)
+                channel.exec_command(BOOTSTRAP)
+                channel.sendall(f"{SCRIPT}{END}\n".encode())
+            channel.sendall(sent)
             kept = bytearray()
-            while data := self._channel.recv(1 << 16):
+            while data := channel.recv(1 << 16):
                 if (answer := received(kept, data, end)) is not None:
                     return answer
             return None
 
         try:
+            channel = self._channel = self._channel or self._link.session(seconds)
             # Silence cuts the link, and so also ends a long sample that is waiting on it.
             return self._link.within(seconds, talk)
         except FAULTS:

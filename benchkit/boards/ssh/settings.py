@@ -5,12 +5,14 @@ paramiko ignores `Include` and misreads `Match`, so OpenSSH is asked wherever it
 
 import getpass
 import glob
+import hashlib
 import os
 import platform
 import re
 import shlex
 import shutil
 import subprocess
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,25 +23,31 @@ from benchkit.errors import InputError, last_line
 from benchkit.paths import user_path
 
 _MAX_DEPTH = 16
+_SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _DEFAULTS = {
     "userknownhostsfile": ["~/.ssh/known_hosts ~/.ssh/known_hosts2"],
-    "globalknownhostsfile": ["/etc/ssh/ssh_known_hosts"],
+    "globalknownhostsfile": ["/etc/ssh/ssh_known_hosts /etc/ssh/ssh_known_hosts2"],
     "identityfile": ["~/.ssh/id_rsa", "~/.ssh/id_ecdsa", "~/.ssh/id_ed25519"],
 }
 
 
 @dataclass(frozen=True)
 class Hop:
+    """How to reach and log in to one host: the board, or a jump host on the way to it."""
+
     alias: str
     hostname: str
     port: int
     user: str
     identities: tuple[Path, ...]
+    identities_are_default: bool  # true if the config names no IdentityFile
     identities_only: bool
     certificates: tuple[Path, ...]
     agent: str  # its socket, or empty
     revoked_keys: tuple[Path, ...]
-    known_hosts: tuple[Path, ...]  # the user's own come first
+    known_hosts: tuple[Path, ...]  # the user's files, and then the system's
+    record_keys_in: Path | None  # None if UserKnownHostsFile is `none` or /dev/null
+    hash_names: bool
     known_as: str
     also_known_as: str  # as in ssh, a key on record for port 22 serves for any port
     accept_new_key: bool
@@ -48,7 +56,7 @@ class Hop:
 
 
 def route(address: str, config: Path | None, depth: int = 0) -> list[Hop]:
-    """The jump hosts on the way to `address`, and then the host itself."""
+    """Return the jump hosts on the way to `address`, and then the host itself."""
     if depth > _MAX_DEPTH:
         raise InputError(f"{config or 'the ssh config'}: ProxyJump goes round in a circle.")
     hop, jumps = _hop(address, config)
@@ -70,27 +78,31 @@ def _hop(address: str, config: Path | None) -> tuple[Hop, list[str]]:
         value = options.get(key, [default])[0]
         return default if value.lower() == "none" else value
 
-    hostname, port, user = one("hostname", alias), int(one("port", "22")), one("user")
-    user = user or getpass.getuser()
+    def number(key: str, default: str, parse: Callable[[str], int]) -> int:
+        try:
+            return parse(one(key.lower(), default))
+        except ValueError:
+            raise InputError(
+                f"{config or 'the ssh config'}: {key} {one(key.lower())} is not valid. Correct it."
+            ) from None
+
+    hostname, port = one("hostname", alias), number("Port", "22", _port)
+    user = one("user") or getpass.getuser()
     tokens = {"%": "%", "h": hostname, "n": alias, "p": str(port), "r": user}
     tokens |= {"d": str(Path.home()), "k": one("hostkeyalias", alias), "u": getpass.getuser()}
     tokens |= {"l": platform.node(), "L": platform.node().partition(".")[0]}
     tokens["i"] = str(os.getuid()) if hasattr(os, "getuid") else ""
+    tokens["C"] = hashlib.sha1(os.fsencode("".join(tokens[each] for each in "lhpr"))).hexdigest()
 
     def expand(text: str) -> str:
         return re.sub(r"%(.)", lambda token: tokens.get(token[1], token[0]), text)
 
     def paths(names: list[str]) -> tuple[Path, ...]:
-        return tuple(
-            user_path(os.path.expandvars(expand(each.strip('"')))) for each in names if each
-        )
+        named = (each.strip('"') for each in names if each and each.lower() != "none")
+        return tuple(user_path(os.path.expandvars(expand(each))) for each in named)
 
-    # ssh prints these joined by spaces, which a path may hold too.
-    both = (one(key) for key in ("userknownhostsfile", "globalknownhostsfile"))
-    known_hosts = [name for names in both for name in re.split(r" +(?=\"?[/~%])", names)]
-    known_hosts = [
-        part for name in known_hosts for part in (name.split() if name[:1].isalnum() else [name])
-    ]
+    users_hosts = paths(_split_paths(one("userknownhostsfile")))
+    keeps_keys = users_hosts and str(users_hosts[0]) not in ("/dev/null", os.devnull)
     agent = options.get("identityagent", ["SSH_AUTH_SOCK"])[0]
     if agent == "SSH_AUTH_SOCK" or re.fullmatch(r"\$\w+", agent):
         agent = os.environ.get(agent.lstrip("$"), "none")
@@ -100,18 +112,43 @@ def _hop(address: str, config: Path | None) -> tuple[Hop, list[str]]:
         port=port,
         user=user,
         identities=paths(options["identityfile"]),
-        identities_only=one("identitiesonly").lower() == "yes",
+        identities_are_default=set(_DEFAULTS["identityfile"]) <= set(options["identityfile"]),
+        identities_only=one("identitiesonly").lower() in ("yes", "true"),
         certificates=paths(options.get("certificatefile", [])),
         agent="" if agent in ("none", "") else str(paths([agent])[0]),
         revoked_keys=paths([one("revokedhostkeys")]),
-        known_hosts=paths(known_hosts),
+        known_hosts=users_hosts + paths(_split_paths(one("globalknownhostsfile"))),
+        record_keys_in=users_hosts[0] if keeps_keys else None,
+        hash_names=one("hashknownhosts").lower() in ("yes", "true"),
         also_known_as=one("hostkeyalias", hostname).lower(),
         known_as=one("hostkeyalias", hostname if port == 22 else f"[{hostname}]:{port}").lower(),
         accept_new_key=one("stricthostkeychecking").lower() in ("accept-new", "no", "off", "false"),
-        connect_timeout=int(one("connecttimeout", "0")) or None,
+        connect_timeout=number("ConnectTimeout", "0", _seconds) or None,
         proxy_command=expand(one("proxycommand")) or None,
     )
-    return hop, [each for each in one("proxyjump").split(",") if each]
+    # In ProxyJump only these are tokens. Any other % starts the zone of an IPv6 address.
+    jumps = re.sub(r"%[%hnpr]", lambda token: expand(token[0]), one("proxyjump"))
+    return hop, [each for each in jumps.split(",") if each]
+
+
+def _split_paths(joined: str) -> list[str]:
+    """Return the paths of a list that ssh has joined with spaces, which a path may hold too."""
+    names = re.split(r" +(?=\"?[/~%$])", joined)
+    return [part for name in names for part in (name.split() if name[:1].isalnum() else [name])]
+
+
+def _port(text: str) -> int:
+    if not 0 < int(text) < 65536:
+        raise ValueError(text)
+    return int(text)
+
+
+def _seconds(text: str) -> int:
+    """Return the seconds in a time as ssh writes it, such as `90` or `1m30s`."""
+    if not re.fullmatch(r"([0-9]+[smhdw])*[0-9]*", text.lower()):
+        raise ValueError(text)
+    parts = re.findall(r"([0-9]+)([smhdw]?)", text.lower())
+    return sum(int(count) * _SECONDS_IN[unit] for count, unit in parts)
 
 
 def _ask_openssh(alias: str, given: dict[str, str], config: Path | None) -> dict[str, list[str]]:

@@ -111,10 +111,11 @@ def run_script(
     mark = f"echo {marker}; echo {marker} >&4"
     text = f"exec 4>&2; {mark}; trap '{mark}' EXIT\n{script}\n{END}\n"
     link.clock.check("talking to it")
-    started = time.monotonic()
+    allowed = lead + timeout + 2 * GRACE_SECONDS
 
     def exchange(cancelled: threading.Event) -> tuple[bool, int | None]:
-        with link.channel() as channel:
+        started = time.monotonic()
+        with channel:
             try:
                 channel.settimeout(min(lead + timeout, _STALL_SECONDS))
                 channel.exec_command(BOOTSTRAP)
@@ -127,7 +128,9 @@ def run_script(
             return finished, channel.exit_status if answered else None
 
     try:
-        finished, status = link.within(lead + timeout + 2 * GRACE_SECONDS, exchange)
+        # Opening a session may take another login, which must not count against `timeout`.
+        channel = link.session(allowed)
+        finished, status = link.within(allowed, exchange)
     except FAULTS as fault:
         raise _lost(str(fault) or "no answer in time") from None
     if status is None:
@@ -135,7 +138,10 @@ def run_script(
     if not finished:
         return Completed(None, str(stdout), str(stderr), stdout.is_flooded or stderr.is_flooded)
     if status < 0:
-        raise _lost("the session ended with no exit status")
+        raise _lost(
+            "the session ended with no exit status, as it does when the board restarts or runs "
+            "out of memory"
+        )
     if not stdout.began:
         said = link.hide(last_line(f"{stdout}{stderr}"))
         raise LinkError(f"the board did not start `sh` ({said}). Give this user a shell.")
