@@ -52,7 +52,7 @@ def _run(cpu: Family, count: int, arguments: Pointer) -> int:
     if not 0 < threads <= MAX_THREADS:
         return End.BAD_ARGUMENTS.value
     slot = parse_integer(arguments[protocol.SLOT])
-    team = teams.create(threads, listed, max(slot, 0))
+    team = teams.create(cpu, threads, listed, max(slot, 0))
     if is_null(team):
         return End.NO_THREADS.value
     # This thread last: a new thread starts on its parent's cores, and has to get off them.

@@ -1,8 +1,8 @@
 """The thread pool. The first thread hands a call to the others, does its own part, and waits.
 
 A team is one block of memory: the words below, a mailbox for each thread, then each thread's
-scratch. A waiting thread spins for a while and then sleeps; with more threads than cores it
-sleeps at once, since spinning would keep the awaited thread off its core. An order that is still
+scratch. A waiting thread spins for a few milliseconds and then sleeps; with more threads than cores
+it sleeps at once, since spinning would keep the awaited thread off its core. An order that is still
 untaken when the first thread is free goes to that thread, so a core that another process holds,
 or a thread that has to wake up, holds nothing up.
 """
@@ -38,15 +38,48 @@ _CALL, _PARTS, _CORE = range(1, 4)  # after the first signal's two
 _TAKEN = 8  # orders that the thread took. Only the first thread uses this cache line.
 _PAGE = 4096
 _HEADER_BYTES = (MAX_THREADS + 1) * 2 * _SIGNAL_WORDS * layout.WORD // _PAGE * _PAGE + _PAGE
-_SPINS_BEFORE_SLEEP = 200_000  # a few milliseconds: longer than most serial calls
+
+# A thread spins in rounds, and reads the clock only between them. The clock is a system call, or
+# in jit mode a call into Python, so a wait that ends within the first round must not pay for it.
+_ROUND_NS = 1_000_000
+_SPIN_NS = 3_000_000  # after the first round: longer than most serial calls
+_TRIAL_SPINS, _TRIALS = 16_384, 3
 
 
 @kernel
-def create(threads: int, cores: int, slot: int) -> Pointer:
+def _spin(cpu: Family, word: Pointer, old: int, count: int) -> bool:
+    """Return whether the word stops being `old` within that many looks at it."""
+    for _ in range(count):
+        if atomic_load(word) != old:
+            return True
+        pause(cpu)
+    return False
+
+
+@kernel
+def _spins_in_a_round(cpu: Family, team: Pointer) -> int:
+    """Return how many spins take about `_ROUND_NS` on this CPU.
+
+    It is measured because a pause takes over 100 cycles on some x86 cores, and none on most Arm
+    cores. The shortest trial counts, as another process may have interrupted the others.
+    """
+    shortest = _ROUND_NS * _TRIAL_SPINS
+    for _ in range(_TRIALS):
+        started = system.clock()
+        _spin(cpu, counter_of(team), 0, _TRIAL_SPINS)
+        shortest = min(shortest, system.clock() - started)
+    # A coarse clock may not have moved at all, and no CPU spins more than four times in a ns.
+    return _ROUND_NS * _TRIAL_SPINS // max(shortest, _TRIAL_SPINS // 4)
+
+
+@kernel
+def create(cpu: Family, threads: int, cores: int, slot: int) -> Pointer:
     team = view(system.allocate(_HEADER_BYTES + threads * SCRATCH_BYTES + layout.SLACK), np.int64)
     if not is_null(team):
         team[THREADS], team[SLOT] = threads, slot
-        team[_SPINS] = _SPINS_BEFORE_SLEEP if threads <= cores else 0
+        if threads <= cores:
+            # A single thread never waits, so it need not measure anything.
+            team[_SPINS] = _spins_in_a_round(cpu, team) if threads > 1 else 1
     return team
 
 
@@ -102,12 +135,17 @@ def _raise(signal: Pointer) -> None:
 
 @kernel
 def _await(cpu: Family, team: Pointer, signal: Pointer, seen: int) -> None:
-    """Until the signal's count is no longer `seen`."""
+    """Wait until the signal's count is no longer `seen`."""
     words, old = view(signal, np.int32), np.int32(seen)
-    for _ in range(team[_SPINS]):
-        if atomic_load(at(words, _COUNT)) != old:
+    if team[_SPINS]:
+        if _spin(cpu, at(words, _COUNT), old, team[_SPINS]):
             return
-        pause(cpu)
+        until = system.clock() + _SPIN_NS
+        while True:
+            if _spin(cpu, at(words, _COUNT), old, team[_SPINS]):
+                return
+            if system.clock() >= until:
+                break
     # Announced before the last look, so that either this sees the count or `_raise` sees this.
     atomic_add(at(words, _SLEEPING), 1)
     while atomic_load(at(words, _COUNT)) == old:
