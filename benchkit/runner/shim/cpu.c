@@ -49,6 +49,11 @@ void cpu_features(uint64_t words[FEATURE_WORDS]) {
 void cpu_features(uint64_t words[FEATURE_WORDS]) {
     words[0] = os_capabilities(0);
     words[1] = os_capabilities(1);
+#if defined(__arm__)
+    /* NEON always has 32 registers, but a 64-bit kernel does not say so to a 32-bit program. */
+    enum { NEON = 1 << 12, VFPD32 = 1 << 19 };
+    if (words[0] & NEON) words[0] |= VFPD32;
+#endif
 }
 
 #endif

@@ -2,6 +2,7 @@
 #include "shim.h"
 
 #include "linux_abi.h"
+#include "linux_time.h"
 
 enum { AT_FDCWD = -100, AT_PAGESZ = 6, AT_HWCAP = 16, AT_HWCAP2 = 26, SIGILL = 4, SIGCHLD = 17, EINTR = 4 };
 enum { MASK_WORDS = 1024 / (8 * sizeof(long)), WORD_BITS = 8 * sizeof(long) };
@@ -38,6 +39,9 @@ uint64_t os_capabilities(int word) { return auxiliary_value(word ? AT_HWCAP2 : A
 
 int os_try(int (*probe)(void)) {
     int status = 0;
+    /* If SIGCHLD came to us ignored, the child's status would be lost. */
+    long default_action[5] = {0};
+    SYS(SIGACTION, SIGCHLD, default_action, 0, 8);
     long child = SYS(CLONE, SIGCHLD);
     if (child == 0) {
         probing = 1;
@@ -48,16 +52,7 @@ int os_try(int (*probe)(void)) {
     return status & 0x7f ? 0 : status >> 8 & 0xff;
 }
 
-int64_t bk_clock(void) {
-#if defined(__arm__)
-    /* Kernels before 5.1 have only the 32-bit call, and some later ones only this one. */
-    int64_t wide[2];
-    if (SYS(CLOCK_GETTIME64, 1, wide) == 0) return wide[0] * 1000000000 + wide[1];
-#endif
-    long time[2];
-    SYS(CLOCK_GETTIME, 1, time);
-    return (int64_t)time[0] * 1000000000 + time[1];
-}
+int64_t bk_clock(void) { return read_clock(CLOCK_MONOTONIC); }
 
 char *bk_allocate(int64_t bytes) {
     if (bytes < 0 || bytes > INTPTR_MAX - 2 * HUGE_PAGE) return 0;
@@ -135,6 +130,6 @@ int64_t bk_spawn(int64_t thread, void *team) {
     return clone_thread(SHARE_EVERYTHING, top) > 0;
 }
 
-int64_t bk_sleep(int32_t *word, int64_t value) { return SYS(FUTEX, word, 128, value); }
+int64_t bk_sleep(int32_t *word, int64_t value) { return futex(word, FUTEX_WAIT_PRIVATE, value); }
 
-int64_t bk_wake(int32_t *word) { return SYS(FUTEX, word, 129, 1); }
+int64_t bk_wake(int32_t *word) { return futex(word, FUTEX_WAKE_PRIVATE, 1); }

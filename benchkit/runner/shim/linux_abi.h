@@ -14,7 +14,8 @@ enum { READ = 0, WRITE = 1, CLOSE = 3, LSEEK = 8, MMAP = 9, SIGACTION = 13, MADV
 #elif defined(__arm__)
 enum { READ = 3, WRITE = 4, CLOSE = 6, LSEEK = 19, SETITIMER = 104, WAIT4 = 114, CLONE = 120,
        SIGACTION = 174, MMAP = 192, MADVISE = 220, SET_AFFINITY = 241, GET_AFFINITY = 242, EXIT_GROUP = 248,
-       FUTEX = 240, CLOCK_GETTIME = 263, OPENAT = 322, MINCORE = 219, CLOCK_GETTIME64 = 403 };
+       FUTEX = 240, CLOCK_GETTIME = 263, OPENAT = 322, MINCORE = 219, CLOCK_GETTIME64 = 403,
+       FUTEX_TIME64 = 422 };
 #define ENTRY "mov r0, sp\nbic sp, sp, #15\nbl enter\n"
 #define THREAD "mov ip, r7\nmov r7, #120\nsvc 0\nmov r7, ip\ncmp r0, #0\nbxne lr\nmov r0, sp\nbl enter_thread\n"
 #define REGISTERS(X) X("r0", "r1", "r2", "r3", "r4", "r5", "r7")

@@ -1,0 +1,37 @@
+/* The system calls that 32-bit Arm has in two forms: with 32-bit times and with 64-bit times.
+ *
+ * Kernels before 5.1 have only the old form, and some of them log each unknown call with a dump of
+ * the registers. Kernels built without CONFIG_COMPAT_32BIT_TIME have only the new form. So the old
+ * form is used until the kernel refuses it once. Its range is enough for a time since boot. */
+
+enum { CLOCK_MONOTONIC = 1, FUTEX_WAIT_PRIVATE = 128, FUTEX_WAKE_PRIVATE = 129, ENOSYS = 38 };
+
+/* Returns the nanoseconds on a clock, or -1 if it cannot be read. */
+static inline long long read_clock(long clock) {
+    long time[2];
+#if defined(__arm__)
+    static volatile int needs_time64;
+    long result = needs_time64 ? -ENOSYS : SYS(CLOCK_GETTIME, clock, time);
+    if (result == -ENOSYS) {
+        long long wide[2];
+        needs_time64 = 1;
+        return SYS(CLOCK_GETTIME64, clock, wide) ? -1 : wide[0] * 1000000000 + wide[1];
+    }
+#else
+    long result = SYS(CLOCK_GETTIME, clock, time);
+#endif
+    return result ? -1 : (long long)time[0] * 1000000000 + time[1];
+}
+
+/* futex(2) with no timeout. Returns -errno on failure. */
+static inline long futex(int *word, long operation, long value) {
+#if defined(__arm__)
+    static volatile int needs_time64;
+    long result = needs_time64 ? -ENOSYS : SYS(FUTEX, word, operation, value);
+    if (result != -ENOSYS) return result;
+    needs_time64 = 1;
+    return SYS(FUTEX_TIME64, word, operation, value);
+#else
+    return SYS(FUTEX, word, operation, value);
+#endif
+}
