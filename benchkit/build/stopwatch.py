@@ -10,7 +10,8 @@ from benchkit.config.project import PACKAGE
 from benchkit.config.target import Recipe
 
 _FOLDER = PACKAGE / "runner" / "stopwatch"
-_SOURCES = ("runner/stopwatch", "runner/shim/linux_abi.h", "build/stopwatch.py")
+_SHARED = ("runner/shim/linux_abi.h", "runner/shim/linux_time.h")
+_SOURCES = ("runner/stopwatch", *_SHARED, "build/stopwatch.py")
 _FLAGS = {"linux": ("-nostdlib", "-static", "-ffreestanding", "-fno-builtin"), "darwin": ()}
 
 

@@ -5,7 +5,11 @@
 In mode `r` it waits for the program. In mode `s` it takes orders on standard input, `m` to mark the
 time and `q` to stop the program; `d` is the same for one that starts a daemon and ends. It adds a
 last line of hexadecimal numbers: the status (-1 if it was stopped), wall and CPU nanoseconds, peak
-bytes, and each mark's wall and CPU nanoseconds. Then it kills its whole process group.
+bytes, and each mark's wall and CPU nanoseconds.
+
+Before that line it kills whatever the program has left running, on Linux even in another session.
+It does the same after SECONDS, and if it is killed itself. A process that is killed in this way is
+not counted. In modes `s` and `d`, `q` first sends SIGTERM and waits for up to 3 seconds.
 """
 
 import contextlib

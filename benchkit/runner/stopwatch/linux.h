@@ -1,18 +1,25 @@
 /* What the stopwatch asks of Linux, with no C library. */
 #include "../shim/linux_abi.h"
+#include "../shim/linux_time.h"
 
 #if defined(__x86_64__)
-enum { EXECVE = 59, KILL = 62, SETPGID = 109, GETPGID = 121, GETPID = 39, PRCTL = 157, PPOLL = 271 };
+enum { EXECVE = 59, KILL = 62, SETPGID = 109, GETPGID = 121, GETPID = 39, GETPPID = 110, PRCTL = 157,
+       PPOLL = 271, GETDENTS64 = 217, WAITID = 247, PRLIMIT64 = 302 };
 #elif defined(__arm__)
-enum { EXECVE = 11, KILL = 37, SETPGID = 57, GETPGID = 132, GETPID = 20, PRCTL = 172, PPOLL = 336 };
+enum { EXECVE = 11, KILL = 37, SETPGID = 57, GETPGID = 132, GETPID = 20, GETPPID = 64, PRCTL = 172,
+       POLL = 168, GETDENTS64 = 217, WAITID = 280, PRLIMIT64 = 369 };
 #else
-enum { EXECVE = 221, KILL = 129, SETPGID = 154, GETPGID = 155, GETPID = 172, PRCTL = 167, PPOLL = 73 };
+enum { EXECVE = 221, KILL = 129, SETPGID = 154, GETPGID = 155, GETPID = 172, GETPPID = 173, PRCTL = 167,
+       PPOLL = 73, GETDENTS64 = 61, WAITID = 95, PRLIMIT64 = 261 };
 #endif
-enum { SIGKILL = 9, SIGALRM = 14, SIGTERM = 15, SIGCHLD = 17, ENOENT = 2, EINTR = 4, AT_FDCWD = -100 };
+enum { SIGKILL = 9, SIGALRM = 14, SIGTERM = 15, SIGCHLD = 17 };
+enum { EPERM = 1, ENOENT = 2, EINTR = 4, AT_FDCWD = -100 };
 enum { WORD_BITS = 8 * sizeof(long), MASK_WORDS = 1024 / WORD_BITS };
+#define SIG_DFL ((void (*)(int))0)
 #define SIG_IGN ((void (*)(int))1)
 
 int watch(int argc, char **argv, char **environment);
+static long parse(char **text);
 
 static void os_exit(int status) { SYS(EXIT_GROUP, status); }
 
@@ -22,25 +29,21 @@ __attribute__((used)) void enter(long *stack) {
 
 __attribute__((used)) void enter_thread(void) {}
 
-static long long clock_of(long which) {
-#if defined(__arm__)
-    long long wide[2];
-    if (SYS(CLOCK_GETTIME64, which, wide) == 0) return wide[0] * 1000000000 + wide[1];
-#endif
-    long time[2];
-    return SYS(CLOCK_GETTIME, which, time) ? -1 : (long long)time[0] * 1000000000 + time[1];
-}
-
-static long long os_clock(void) { return clock_of(1); }
+static long long os_clock(void) { return read_clock(CLOCK_MONOTONIC); }
 
 /* This is how clock_getcpuclockid names another process's clock. */
-static long long os_cpu_of(long process) { return clock_of(~process * 8 + 2); }
+static long long os_cpu_of(long process) { return read_clock(~process * 8 + 2); }
 
-static int os_lead_group(void) {
-    SYS(PRCTL, 36, 1); /* PR_SET_CHILD_SUBREAPER: a wrapper script's children are counted too */
+/* Returns the id of the process group that this process now leads, or 0 if it cannot lead one. */
+static long os_lead_group(void) {
     SYS(SETPGID, 0, 0);
-    return SYS(GETPGID, 0) == SYS(GETPID, 0);
+    long self = SYS(GETPID, 0);
+    return SYS(GETPGID, 0) == self ? self : 0;
 }
+
+static int os_join_group(long group) { return !SYS(SETPGID, 0, group); }
+
+static long os_parent(void) { return SYS(GETPPID, 0); }
 
 static void os_on_signal(int signal, void (*handler)(int)) {
     static long action[5] = {0, 0x04000000}; /* SA_RESTORER, as in shim/linux.c */
@@ -58,7 +61,15 @@ static long os_fork(void) { return SYS(CLONE, SIGCHLD); }
 
 static void os_kill(long process, int signal) { SYS(KILL, process, signal); }
 
-static int os_pin(unsigned long *mask) { return !SYS(SET_AFFINITY, 0, MASK_WORDS * sizeof *mask, mask); }
+/* The kernel silently leaves out cores that are offline or not allowed, so the mask is read back. */
+static int os_pin(unsigned long *mask) {
+    unsigned long granted[MASK_WORDS];
+    if (SYS(SET_AFFINITY, 0, sizeof granted, mask)) return 0;
+    const long bytes = SYS(GET_AFFINITY, 0, sizeof granted, granted);
+    for (int word = 0; word < MASK_WORDS; word++)
+        if (mask[word] != (word < bytes / (long)sizeof *mask ? granted[word] : 0)) return 0;
+    return 1;
+}
 
 static void os_write(int file, const char *bytes, long count) { SYS(WRITE, file, bytes, count); }
 
@@ -80,8 +91,13 @@ static long os_wait(int block, int *status, long long *cpu_ns, long long *peak_b
 
 static int wait_for(int files, long milliseconds) {
     struct { int file; short wanted, found; } input = {0, 1, 0};
+#if defined(__arm__)
+    /* Here ppoll is missing from kernels that were built without CONFIG_COMPAT_32BIT_TIME. */
+    return SYS(POLL, &input, files, milliseconds) > 0;
+#else
     long time[2] = {0, milliseconds * 1000000};
     return SYS(PPOLL, &input, files, time) > 0;
+#endif
 }
 
 static void os_sleep(long milliseconds) { wait_for(0, milliseconds); }
@@ -91,3 +107,5 @@ static char os_next_order(long milliseconds) {
     char order = 0;
     return wait_for(1, milliseconds) && SYS(READ, 0, &order, 1) != 1 ? 'q' : order;
 }
+
+#include "linux_descendants.h"

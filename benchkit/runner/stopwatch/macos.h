@@ -1,4 +1,5 @@
-/* What the stopwatch asks of macOS, which cannot pin, or tell a running child's CPU time. */
+/* What the stopwatch asks of macOS, which cannot pin, tell a running child's CPU time, or adopt
+ * orphans. So the stopwatch is one process there, and ends only its own process group. */
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -22,12 +23,18 @@ int main(int argc, char **argv, char **environment) { return watch(argc, argv, e
 #define os_write write
 #define os_cpu_of(process) (-1)
 #define os_pin(mask) 1
+#define os_parent getppid
+#define os_join_group(group) 1
+#define os_start_supervisor(group) ((void)0)
+#define os_stop_detached(group) ((void)0)
 #define os_clock() ((long long)clock_gettime_nsec_np(CLOCK_UPTIME_RAW))
 #define os_sleep(milliseconds) poll(0, 0, milliseconds)
 
-static int os_lead_group(void) {
+static int os_end_descendants(void) { return 1; }
+
+static long os_lead_group(void) {
     setpgid(0, 0);
-    return getpgrp() == getpid();
+    return getpgrp() == getpid() ? getpid() : 0;
 }
 
 static void os_close_input(void) {

@@ -11,6 +11,7 @@ enum { MOST_MARKS = 8, TICK_MS = 10, TICKS_TO_STOP = 300, CANNOT_RUN = 126, NOT_
 
 static char report[1024] = "\nbenchkit-stopwatch", *end = report + 19;
 static long long cpu_ns, peak_bytes;
+static long group; /* the process group of the program, and the id of its leader */
 
 /* In hexadecimal, as 32-bit Arm has no long division. */
 static void add(long long number) {
@@ -31,12 +32,21 @@ static int has_same_name(const char *a, const char *b) {
     return 0;
 }
 
-static void end_everything(int signal) {
+static void leave(void) {
+    /* A leader that is still waiting for this process kills the group itself. */
+    if (os_parent() != group) os_kill(-group, SIGKILL);
+    os_exit(0);
+}
+
+/* Runs when the time is up or the leader has been killed. It does not return. */
+static void abandon(int signal) {
     (void)signal;
-    os_kill(0, SIGKILL);
+    os_end_descendants();
+    leave();
 }
 
 static void become(char *cores, char **settings, char **inherited) {
+    if (!os_join_group(group)) os_exit(CANNOT_RUN);
     int given = 0, count = 0;
     while (settings[given][0] != '-') given++;
     while (inherited[count]) count++;
@@ -74,14 +84,30 @@ static long reap(int block, long child, int *status) {
     return ended;
 }
 
+/* Asks a server to stop, and waits for it, since its memory is known only once it has ended. */
+static void stop_server(long child, int *status) {
+    os_kill(-group, SIGTERM);
+    os_stop_detached(group);
+    for (int tick = 0; tick < 2 * TICKS_TO_STOP;) {
+        long ended = reap(0, child, status);
+        if (ended < 0 || (ended == 0 && *status >= 0 && tick > TICKS_TO_STOP)) break;
+        if (ended == 0) os_sleep(TICK_MS), tick++;
+        if (tick == TICKS_TO_STOP && *status < 0) os_kill(child, SIGKILL);
+    }
+}
+
 int watch(int argc, char **argv, char **environment) {
     if (argc < 6) return 2;
     char mode = argv[1][0], order = 0;
     int status = -1, marks = 0;
     long long marked[MOST_MARKS][2];
     /* In a group of its own, which is what boards end, and what it ends itself. */
-    if (!os_lead_group()) return 2;
-    os_on_signal(SIGALRM, end_everything);
+    if (!(group = os_lead_group())) return 2;
+    os_on_signal(SIGCHLD, SIG_DFL); /* if it came to us ignored, no child could be waited for */
+    os_on_signal(SIGTERM, SIG_IGN);
+    os_on_signal(SIGALRM, abandon);
+    os_start_supervisor(group);
+    os_on_signal(SIGTERM, SIG_DFL); /* or the program would ignore it too */
     os_alarm(parse(&argv[3]));
 
     long long started = os_clock();
@@ -98,22 +124,26 @@ int watch(int argc, char **argv, char **environment) {
         }
         reap(0, child, &status);
     }
-    add(status);
-    add(os_clock() - started);
+    const long long wall_ns = os_clock() - started;
+    int reported = status;
 
-    /* A server's memory is known only once it has ended. */
-    os_kill(0, SIGTERM);
-    for (int tick = 0; tick < 2 * TICKS_TO_STOP;) {
-        long ended = reap(0, child, &status);
-        if (ended < 0 || (ended == 0 && status >= 0 && (mode != 's' || tick > TICKS_TO_STOP))) break;
-        if (ended == 0) os_sleep(TICK_MS), tick++;
-        if (tick == TICKS_TO_STOP && status < 0) os_kill(child, SIGKILL);
+    if (mode != 'r') stop_server(child, &status);
+    while (reap(0, child, &status) > 0) {}
+    /* Whatever still runs is not counted. It ends first, so that it cannot print after the report. */
+    if (!os_end_descendants() && reported <= 0) {
+        static const char complaint[] =
+            "\nit left a process of another user running, which benchkit may not end. "
+            "Make the program stop that process itself\n";
+        os_write(2, complaint, sizeof complaint - 1);
+        reported = 1;
     }
+    add(reported);
+    add(wall_ns);
     add(cpu_ns);
     add(peak_bytes);
     for (int mark = 0; mark < marks; mark++) add(marked[mark][0]), add(marked[mark][1]);
     *end++ = '\n';
     os_write(1, report, end - report);
-    end_everything(0);
+    leave();
     return 0;
 }
