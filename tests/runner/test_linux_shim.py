@@ -16,6 +16,7 @@ from tests.support.tools import require, wait_until
 
 # Two threads on one core, so that they sleep. The runner then finds that it has no program.
 NO_PROGRAM = ["-4096", "-0", "-1", "2", "0", "0", "0", "1", "60"]
+FUTEX_TIME64 = "futex_time64|syscall 422"  # qemu 7 has this call, but no name for it
 
 
 def run_logged(folder: Path, *command: str | Path) -> tuple[Transcript, str]:
@@ -28,7 +29,7 @@ def run_logged(folder: Path, *command: str | Path) -> tuple[Transcript, str]:
     emulator = [require("qemu-arm", "qemu-user"), "-strace", "-D", str(log)]
     pipe = subprocess.PIPE
     with subprocess.Popen([*emulator, *command], stdin=pipe, stdout=pipe, text=True) as process:
-        wait_until(lambda: re.search("futex|poll", log.read_text()))
+        wait_until(lambda: re.search(f"futex|poll|{FUTEX_TIME64}", log.read_text()))
         output = process.communicate(timeout=60)[0]
     return Transcript.parse(output), log.read_text()
 
@@ -58,7 +59,7 @@ def test_a_kernel_before_5_1_is_never_asked_for_a_64_bit_time(tmp_path):
     for command in ([runner, *NO_PROGRAM], [stopwatch, "s", "-1", "60", "--", "/bin/true"]):
         calls = run_logged(tmp_path, *command)[1]
         assert "clock_gettime(" in calls
-        assert not re.search("clock_gettime64|time64|ppoll", calls)
+        assert not re.search(f"clock_gettime64|{FUTEX_TIME64}|ppoll", calls)
 
 
 def test_a_kernel_with_only_64_bit_times_is_asked_for_the_old_calls_once(tmp_path):
@@ -70,7 +71,7 @@ def test_a_kernel_with_only_64_bit_times_is_asked_for_the_old_calls_once(tmp_pat
     assert calls.count("Unknown syscall 999") == 1
     assert calls.count("clock_gettime64") > 1
     assert 1 <= calls.count("Unknown syscall 998") <= 2  # both threads may try it at once
-    assert "futex_time64" in calls
+    assert 1 <= len(re.findall(FUTEX_TIME64, calls)) < 10  # a wait that failed would be repeated
 
 
 def test_neon_implies_32_registers_although_a_64_bit_kernel_does_not_list_them(tmp_path):
