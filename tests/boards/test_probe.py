@@ -1,9 +1,11 @@
+import random
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 
-from benchkit.boards.board import Survey
-from benchkit.boards.probe import describe
+from benchkit.boards.board import Completed, Survey
+from benchkit.boards.probe import describe, probe
 from benchkit.errors import InputError
 from tests.support.running import shipped
 
@@ -80,3 +82,99 @@ def test_threads_take_every_physical_core_before_any_sibling():
     )
     found = describe(survey, shipped("jetson-orin-nx"))
     assert (found.cores, found.physical_cores) == ((7, 5, 6, 4), 2)
+
+
+def board(cpuinfo, machine="aarch64", **per_core):
+    """Each keyword is a file of a core's folder, with `__` for its slash, and gives its texts."""
+    files = {
+        f"{CPUS}/cpu{n}/{name.replace('__', '/')}": f"{text}\n"
+        for name, texts in per_core.items()
+        for n, text in enumerate(texts)
+    }
+    return Survey("Linux", "5.10", machine, files | {"/proc/cpuinfo": cpuinfo})
+
+
+def listing(count, description):
+    return "".join(f"processor\t: {n}\n{description}\n\n" for n in range(count))
+
+
+def test_an_rk3588s_two_big_clusters_are_one_kind_though_binning_parts_them():
+    survey = board(
+        big_little().files["/proc/cpuinfo"],
+        cpu_capacity=[414] * 4 + [1024] * 2 + [1002] * 2,
+        cpufreq__cpuinfo_max_freq=[1800000] * 4 + [2304000] * 2 + [2256000] * 2,
+    )
+    big, little = (describe(survey, shipped(each)) for each in ("cortex-a76", "cortex-a55"))
+    assert (big.cores, big.physical_cores, big.has_other_kinds) == ((5, 4, 7, 6), 4, True)
+    assert (little.cores_for_process(None), little.cores_for_process(8)) == ((3, 2, 1, 0),) * 2
+
+
+def test_one_model_at_two_clocks_is_two_kinds():
+    """An Amlogic S912 has eight Cortex-A53, of which four stop at 1 GHz."""
+    cpuinfo = listing(8, "CPU implementer\t: 0x41\nCPU part\t: 0xd03")
+    survey = board(cpuinfo, cpufreq__cpuinfo_max_freq=[1512000] * 4 + [1000000] * 4)
+    assert describe(survey, shipped("cortex-a53")).cores == (3, 2, 1, 0)
+
+
+def test_intels_efficiency_cores_are_another_kind_at_any_clock():
+    survey = board(
+        listing(6, "model name\t: Intel(R) Core(TM) Ultra"),
+        "x86_64",
+        cpufreq__cpuinfo_max_freq=[4800000] * 4 + [4400000] * 2,
+        topology__thread_siblings_list=["0-1", "0-1", "2-3", "2-3", "4", "5"],
+    )
+    survey.files["/sys/devices/cpu_atom/cpus"] = "4-5\n"
+    found = describe(survey, shipped("x86-64"))
+    assert (found.cores, found.physical_cores) == ((3, 1, 2, 0), 2)
+
+
+@pytest.mark.parametrize(("levels", "threads"), [("8\n", 8), ("", 10)])
+def test_all_cores_of_a_mac_are_its_performance_cores(levels, threads):
+    mac = Mock(emulator=())
+    mac.survey.return_value = Survey("Darwin", "23.1.0", "arm64", {})
+    mac.run.return_value = Completed(0, f"Apple M1 Max\n10\n34359738368\n{levels}", "")
+    found = probe(mac, shipped("apple-m1-max"))
+    assert (found.physical_cores, found.facts["cores"]) == (threads, 10)
+
+
+def test_a_risc_v_kernel_with_no_topology_has_all_its_cores():
+    survey = board(
+        listing(4, "isa\t\t: rv64imafdcvsu"),
+        "riscv64",
+        topology__core_id=[-1] * 4,
+        topology__thread_siblings_list=["0-3"] * 4,
+    )
+    assert describe(survey, shipped("beaglev-ahead")).physical_cores == 4
+
+
+def test_an_old_kernel_for_one_arm_core_lists_no_processor():
+    cpuinfo = (
+        "Processor\t: ARMv7 Processor rev 10 (v7l)\nBogoMIPS\t: 790.52\nFeatures\t: vfp neon\n"
+        "CPU implementer\t: 0x41\nCPU part\t: 0xc09\n\nHardware\t: i.MX 6Solo\n"
+    )
+    found = describe(board(cpuinfo, "armv7l"), shipped("cortex-a9"))
+    assert (found.cores, found.facts["cpu"], found.facts["cores"]) == ((0,), "Cortex-A9", 1)
+
+
+def test_an_isolated_core_can_be_asked_for_but_is_never_one_of_a_programs_several():
+    survey = big_little("0-5")
+    survey.files[f"{CPUS}/isolated"] = "6-7\n"
+    assert describe(survey, shipped("cortex-a76")).cores == (5, 4)
+    found = describe(survey, replace(shipped("cortex-a76"), core=7))
+    assert found.cores == (7, 5, 4)
+    assert [found.cores_for_process(n) for n in (None, 1, 2)] == [(7,), (7,), (5, 4)]
+    assert [found.spare_cores(used) for used in ([7], [7, 5])] == [6, 5]
+
+
+def test_any_cpuinfo_and_sysfs_give_cores_of_one_kind_that_are_online():
+    dice, texts = random.Random(3), ["", "-1", "0-3", "x", "1024", "446", "9" * 30, "1,é"]
+    for _ in range(300):
+        parts = dice.choices(["0xd05", "0xd0b", "?"], k=dice.randint(1, 9))
+        names = "cpu_capacity", "topology__core_id", "topology__thread_siblings_list"
+        survey = board(
+            "".join(f"processor : {n}\nCPU part : {part}\n" for n, part in enumerate(parts)),
+            **{name: dice.choices(texts, k=len(parts)) for name in names},
+        )
+        found = describe(survey, shipped("cortex-a55"))
+        assert len({parts[core] for core in found.cores}) == 1
+        assert 1 <= found.physical_cores <= len(set(found.cores)) == len(found.cores)

@@ -1,7 +1,9 @@
 import os
 import random
+import shutil
 import signal
 import threading
+import time
 from dataclasses import replace
 
 import pytest
@@ -14,6 +16,8 @@ from benchkit.boards.sensors import Conditions, parse_conditions
 from benchkit.boards.visit import Visit
 from benchkit.errors import InputError
 from tests.support.cli import TINY_TIME
+from tests.support.manifests import command_entry
+from tests.support.nvidia import write_program
 from tests.support.running import shipped
 from tests.support.tools import wait_until
 
@@ -136,3 +140,78 @@ def test_nonsense_from_a_sensor_is_no_reading():
 )
 def test_a_board_that_is_not_what_its_target_claims(target, cpu, is_wrong):
     assert bool(not_as_claimed(Probe({"cpu": cpu}, (0,), 1), shipped(target))) == is_wrong
+
+
+def test_a_cluster_that_is_offline_is_left_alone(checkout, board):
+    """A Jetson's power mode turns cores off. Linux then refuses to write their policy."""
+    checkout.write(f"{POLICIES}0/affected_cpus", "0 1 2 3\n")
+    checkout.write(f"{POLICIES}4/affected_cpus", "\n")
+    with Visit(Access(board, False), "test") as visit:
+        visit.hold()
+        assert governors(checkout) == ["performance", "powersave"]
+
+
+def test_an_old_kernels_governors_are_set_through_each_cores_folder(checkout, board):
+    cpus = checkout.root / "sys/devices/system/cpu"
+    for core in (0, 4):
+        shutil.rmtree(cpus / f"cpu{core}", ignore_errors=True)
+        (cpus / f"cpu{core}").mkdir()
+        (cpus / f"cpufreq/policy{core}").rename(cpus / f"cpu{core}/cpufreq")
+    (cpus / "cpu5").mkdir()
+    (cpus / "cpu5/cpufreq").symlink_to("../cpu4/cpufreq")
+
+    def now():
+        return [(cpus / f"cpu{n}/cpufreq/scaling_governor").read_text().strip() for n in "04"]
+
+    with Visit(Access(board, False), "test") as visit:
+        visit.hold()
+        assert now() == ["performance"] * 2
+    assert now() == BEFORE
+
+
+@pytest.mark.parametrize("source", ["vcgencmd", "soc/soc:firmware", "soc@107c/soc@107c:firmware"])
+def test_a_pi_that_has_throttled_before_is_seen_to_throttle_within_a_sample(
+    checkout, board, monkeypatch, source
+):
+    name = "flags" if source == "vcgencmd" else f"sys/devices/platform/{source}/get_throttled"
+    flags = checkout.write(name, "60000\n")
+    if source == "vcgencmd":
+        write_program(checkout.root / "bin", source, f"echo throttled=0x$(cat '{flags}')")
+        monkeypatch.setenv("PATH", f"{checkout.root}/bin:{os.environ['PATH']}")
+
+    def throttle_for_a_while():
+        flags.write_text("60004\n")
+        time.sleep(2)
+        flags.write_text("60000\n")
+
+    with Visit(Access(board, False), "test") as visit:
+        visit.hold()
+        assert visit.watch.observe(lambda: time.sleep(0.6), [0])[1] is None
+        assert visit.watch.observe(throttle_for_a_while, [0])[1] == "throttling"
+
+
+def test_a_cpu_that_was_cooled_only_within_a_sample_is_seen(checkout, board):
+    cooler = "sys/class/thermal/cooling_device0"
+    for name, text in (("type", "cpufreq-cpu4"), ("cur_state", 0), ("stats/total_trans", 6)):
+        changes = checkout.write(f"{cooler}/{name}", f"{text}\n")
+    with Visit(Access(board, False), "test") as visit:
+        visit.hold()
+        assert visit.watch.observe(lambda: None, [0])[1] is None
+        assert visit.watch.observe(lambda: changes.write_text("8\n"), [0])[1] == "throttling"
+
+
+def test_a_command_keeps_to_one_kind_of_core_and_says_so_in_its_series(checkout, board):
+    *slow, fast = sorted(os.sched_getaffinity(0))
+    if not slow:
+        pytest.skip("needs two cores")
+    script = "echo core $(grep Cpus_allowed_list /proc/self/status | cut -f 2)"
+    checkout.write("manifests/default.toml", command_entry(run=["sh", "-c", script]))
+    checkout.write("targets/local.local.toml", f'sysfs = "{board.sysfs}"')
+    checkout.bench()
+    for core in (*slow, fast):
+        capacity = "1024" if core == fast else "414"
+        checkout.write(f"sys/devices/system/cpu/cpu{core}/cpu_capacity", capacity)
+    checkout.bench()
+    mixed, kept = (run["metrics"] for run in checkout.runs())
+    assert kept["command.x.core.pass"]["value"] == fast
+    assert len({each["command.x.evaltime.pass"]["workload"] for each in (mixed, kept)}) == 2

@@ -3,10 +3,12 @@ import shutil
 import sys
 import uuid
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from benchkit import cache
+from benchkit.boards import probe
 from benchkit.boards.board import Completed
 from benchkit.boards.local import LocalBoard
 from benchkit.boards.ssh.board import SshBoard
@@ -123,3 +125,18 @@ def test_a_login_script_that_stays_on_does_not_hold_up_a_step(server):
             assert board.place(blobs()) == 700_002
     finally:
         (server.home / "done").touch()
+
+
+@pytest.mark.parametrize("name", ["sh", "echo", "true", "printf", "/bin/sh", "cd", "no such*"])
+def test_a_program_is_found_as_it_would_be_locally(server, name):
+    with connect(server) as board:
+        there, here = board.find(name), LocalBoard().find(name)
+    assert (there is None) == (here is None) == (name in ("cd", "no such*"))
+    assert not there or there[1] == cache.file_digest(Path(there[0]))
+
+
+def test_sysfs_reads_the_same_in_a_shell_that_reads_a_byte_at_a_time(sshd):
+    sshd.only_programs({"sh": require("dash", "dash"), "cat": shutil.which("cat")})
+    patterns = [each for each in probe.FILES if each.startswith("/sys/devices")]
+    with connect(sshd) as board:
+        assert board.survey(patterns).files == LocalBoard().survey(patterns).files != {}

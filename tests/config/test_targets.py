@@ -112,3 +112,24 @@ def test_a_mangled_file_loads_or_is_refused_but_never_crashes(load):
         except InputError:
             refused += 1
     assert 0 < refused < 300
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("rpi4", "cortex-a72"),
+        ("Raspberry Pi 4 Model B", "cortex-a72"),
+        ("pi400", "cortex-a72"),
+        ("cm4", "cortex-a72"),
+        ("raspberrypi5", "cortex-a76"),
+        ("raspi-5", "cortex-a76"),
+        ("rk3588s", "cortex-a76"),
+        ("rock-5b", "cortex-a76"),
+        ("rpi3b+", "cortex-a53"),
+        ("rk3568", "cortex-a55"),
+        ("cortex-a766", "cortex-a76"),
+    ],
+)
+def test_a_boards_name_leads_to_its_target(tmp_path, typed, meant):
+    with pytest.raises(InputError, match=f"Did you mean '{meant}'"):
+        load_target(Project(tmp_path), typed)

@@ -3,9 +3,13 @@ from dataclasses import replace
 
 import pytest
 
+from benchkit.config.thresholds import shipped_thresholds
 from benchkit.errors import BenchkitError, InputError, Status
 from benchkit.history import stored, trees
+from benchkit.history.diffing import diff
 from benchkit.history.formats.outside import Findings, outside_result
+from benchkit.history.previous import previous_values
+from benchkit.history.survey import survey
 from benchkit.result import Metric, Problem
 from tests.support.history import branch_of, compare, days_ago, nightly, record_nights
 from tests.support.results import TIME, make_result
@@ -223,3 +227,29 @@ def test_an_empty_result_is_no_answer(checkout, base):
     results = make_result(1.0), make_result(target="b", metrics={})
     assert compare(checkout, *results).status(gate=True) == Status.FAILED
     assert compare(checkout, *results, expected=["b"]).status(gate=True) == Status.GATE_FAILED
+
+
+def test_a_series_on_all_cores_starts_again_when_their_number_changes(checkout, base):
+    first_token = "llm.tiny.time_to_first_token.cpu_mt"
+
+    def on(threads, seconds, *, is_labelled=True):
+        """A stored run may have the label on its speeds alone."""
+        labels = {"threads": threads}
+        metrics = {
+            f"{TIME}_mt": Metric(seconds, "s", "lower", (), "w", labels),
+            first_token: Metric(seconds, "s", "lower", (), "w", labels if is_labelled else {}),
+        }
+        return {"metrics": metrics, "board": {"cpu": "Cortex-A55", "physical_cores": threads}}
+
+    record_nights(checkout, base, **on(1, 1.0, is_labelled=False))
+    same, more = (nightly(1, 0, base, **each) for each in (on(1, 2.0), on(4, 0.3)))
+    assert [row.status for row in compare(checkout, same).boards[0].rows] == ["regressed"] * 2
+    rows = [*compare(checkout, more).boards[0].rows, *diff(same, more, shipped_thresholds()).rows]
+    assert [(row.status, row.reason) for row in rows] == [
+        ("unjudged", "its number of threads was 1, and is 4")
+    ] * 4
+    assert previous_values(branch_of(checkout), more, [f"{TIME}_mt"]) == {}
+    branch_of(checkout).append(more)
+    history = stored.History.open(branch_of(checkout), fetch=False)
+    found = survey(history, shipped_thresholds(), ["cortex-a55"])
+    assert sorted(len(each.values) for each in found.series) == [1, 1, 12, 12]

@@ -8,18 +8,9 @@ import time
 import pytest
 
 from benchkit.build.archive import read_archive
+from tests.support.manifests import command_entry as entry
 from tests.support.nvidia import write_program
 from tests.support.tools import require
-
-
-def entry(name="x", **keys):
-    def toml(value):
-        if isinstance(value, dict):
-            return "{ " + ", ".join(f"{k} = {toml(each)}" for k, each in value.items()) + " }"
-        return json.dumps(value)
-
-    keys = {"kind": "command", "name": name, **keys}
-    return "[[bench]]\n" + "".join(f"{key} = {toml(value)}\n" for key, value in keys.items())
 
 
 def shell(script, **keys):

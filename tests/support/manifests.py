@@ -1,0 +1,11 @@
+import json
+
+
+def command_entry(name="x", **keys):
+    def toml(value):
+        if isinstance(value, dict):
+            return "{ " + ", ".join(f"{k} = {toml(each)}" for k, each in value.items()) + " }"
+        return json.dumps(value)
+
+    keys = {"kind": "command", "name": name, **keys}
+    return "[[bench]]\n" + "".join(f"{key} = {toml(value)}\n" for key, value in keys.items())
