@@ -158,22 +158,38 @@ def test_the_simulator_faults_where_a_gpu_would(kernel, offset, words, message):
     assert message in rig("cuda").run(program).reason
 
 
-def test_the_simulator_notices_a_missing_barrier():
+def fault_of_softmax(change):
+    """Return why a softmax fails once `change` has rewritten the PTX of its kernel."""
     deployment = rig("cuda").deployment(())
     (ptx,) = gpu.build_ptx(rig("cuda").capability)
     text = ptx.file.path.read_text()
     own = re.search(r"(?ms)^\.visible \.entry rows_softmax.*?^\}", text)[0]
     others = (own.replace("rows_softmax", each.name.lower()) for each in GpuKernel)
     bodies = (re.sub(r"(?s)\n\{.*", "\n{\nret;\n}", each) for each in others)
-    broken = "\n".join(
-        [own.replace("bar.sync \t0;", ""), *(b for b in bodies if "rows_softmax" not in b)]
-    )
+    broken = "\n".join([change(own), *(b for b in bodies if "rows_softmax" not in b)])
     command = (
         "env",
         f"LD_LIBRARY_PATH={build_driver(text, instead=broken)}",
         deployment.command[-1],
     )
     runner = replace(rig("cuda"), _deployed={frozenset(): replace(deployment, command=command)})
-    assert (
-        "rows_softmax: shared memory is read before it is written" in runner.run(softmax()).reason
+    return runner.run(softmax()).reason
+
+
+def test_the_simulator_notices_a_missing_barrier():
+    said = fault_of_softmax(lambda ptx: ptx.replace("bar.sync \t0;", ""))
+    assert "rows_softmax: shared memory is read before it is written" in said
+
+
+@pytest.mark.parametrize(
+    ("address", "halves", "message"),
+    [(16, 48, "a misaligned fragment"), (32, 40, "a fragment with misaligned rows (0x50)")],
+)
+def test_the_simulator_refuses_a_fragment_whose_rows_are_misaligned(address, halves, message):
+    registers = ", ".join(f"%r{n}" for n in range(8))
+    body = (
+        "\n{\n.reg .b32 %r<8>;\n.shared .align 32 .b8 tile[4096];\n"
+        "wmma.load.a.sync.aligned.row.m16n16k16.shared.f16 "
+        f"{{{registers}}}, [tile+{address}], {halves};\nret;\n}}"
     )
+    assert message in fault_of_softmax(lambda ptx: ptx.partition("\n{")[0] + body)

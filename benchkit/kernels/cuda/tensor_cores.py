@@ -35,10 +35,11 @@ from benchkit.kernels.simd import call_llvm
 
 _SIDE, _DEPTH, _WORDS = 16, 32, 8  # of a fragment; of a slice; that a thread holds of a fragment
 _DOWN, _ACROSS = 4, 2
-# Eight halves more put the rows of a fragment on different banks.
-_A_LINE, _B_LINE = _DEPTH + 8, LARGE + 8
+# Padding spreads the rows of a fragment over the banks of shared memory. It cannot be less than 16
+# halves, because the PTX ISA wants every row of a fragment to start at a multiple of 32 bytes.
+_A_LINE, _B_LINE = _DEPTH + 16, LARGE + 16
 _A_SLICE, _B_SLICE = LARGE * _A_LINE, _DEPTH * _B_LINE
-_A_SIZE, _B_SIZE, _STAGE_SIZE = 2 * _A_SLICE, 2 * _B_SLICE, 8 * _SIDE * _SIDE
+_A_SIZE, _B_SIZE = 2 * _A_SLICE, 2 * _B_SLICE
 _SQUARES = _DOWN * _ACROSS
 _WMMA, _PAIR = "llvm.nvvm.wmma.m16n16k16", ir.VectorType(ir.HalfType(), 2)
 
@@ -166,19 +167,21 @@ def gemm_halves(
                 _load("a", left, at(ours, (row + i * _SIDE) * _A_LINE + step), _A_LINE)
                 for j in range(_ACROSS):
                     _multiply(at(sums, (i * _ACROSS + j) * _WORDS), left, at(right, j * _WORDS))
+    # A block has 48 KiB of shared memory, so the output goes through what held the slices of A.
+    barrier()
+    stage = at(view(slices_a, np.float32), me // WARP * _SIDE * _SIDE)
     out = at(view(c, np.uint16), item * c_batch)
     for square in range(_SQUARES):
         corner = top + row + square // _ACROSS * _SIDE, first + column + square % _ACROSS * _SIDE
-        _write(out, m, n, corner, at(sums, square * _WORDS))
+        _write(out, m, n, corner, at(sums, square * _WORDS), stage)
 
 
 @inlined
-def _write(c: Pointer, m: int, n: int, corner: tuple[int, int], sums: Pointer) -> None:
-    """Through shared memory, as only there is it known which element is which."""
-    stage, lane = (
-        at(shared(np.float32, _STAGE_SIZE), thread() // WARP * _SIDE * _SIDE),
-        thread() % WARP,
-    )
+def _write(
+    c: Pointer, m: int, n: int, corner: tuple[int, int], sums: Pointer, stage: Pointer
+) -> None:
+    """Write a square of C through `stage`, as only in memory is it known which element is which."""
+    lane = thread() % WARP
     _store(stage, sums)
     barrier()
     i, j, mine = corner[0] + lane // 2, corner[1] + lane % 2 * 8, at(stage, lane * 8)

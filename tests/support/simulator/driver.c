@@ -91,8 +91,10 @@ static u32 prmt(u32 a, u32 b, u32 selectors) {
 /* A fragment is opaque, so this one lies as no kernel would guess: the last lane has its start. */
 static u32 part_of(u32 lane) { return WARP - 1 - lane % WARP; }
 
+/* The PTX ISA wants every row to start at a multiple of the size of a fragment, which is 32 bytes. */
 static u8 *fragment(u64 address, u32 stride, u32 size, int writes) {
-    if (address % 32 || stride * size % 16) fail(MISALIGNED, "a misaligned fragment", address);
+    if (address % 32) fail(MISALIGNED, "a misaligned fragment", address);
+    if (stride * size % 32) fail(MISALIGNED, "a fragment with misaligned rows", stride * size);
     address += (part_of(tid) / 2 * stride + part_of(tid) % 2 * 8) * size;
     if (size == 4) in_shared(address + 16, 16, writes);
     return in_shared(address, 16, writes);
