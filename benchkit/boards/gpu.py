@@ -9,6 +9,11 @@ from benchkit.errors import BenchkitError
 _INTEGRATED = (53, 62, 72, 87, 101, 110, 121)
 
 
+def is_integrated(capability: int | None) -> bool:
+    """Return whether such a GPU has no memory of its own, and so uses the CPU's."""
+    return capability in _INTEGRATED
+
+
 class NoGpuError(BenchkitError):
     """The board has none that can be used. That skips its CUDA benches, and fails nothing."""
 
@@ -18,11 +23,6 @@ class Gpu:
     name: str
     capability: int  # 87 for compute capability 8.7, and 120 for 12.0
     selector: str | None = None  # for CUDA_VISIBLE_DEVICES; None where there is only the one
-
-    @property
-    def is_integrated(self) -> bool:
-        """Return whether the GPU has no memory of its own, and so uses the CPU's."""
-        return self.capability in _INTEGRATED
 
     @property
     def environment(self) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from benchkit.boards.gpu import is_integrated
 from benchkit.boards.probe import Probe
 from benchkit.config.battery import SLOW_BOARD_LIMIT
 from benchkit.config.benches import Bandwidth, Matmul
@@ -42,11 +43,14 @@ def gpu_probes(levels: Sequence[str]) -> list[Bandwidth]:
     return [Bandwidth("memory", 512 * _MIB, runtime=CUDA)] * ("memory" in levels)
 
 
-def refuse_too_large(benches: Sequence[object], probe: Probe) -> None:
+def refuse_too_large(benches: Sequence[object], probe: Probe, gpu: int | str = "") -> None:
+    """Raise if a matmul exceeds the board's memory. `gpu` is what `capability_of` returned."""
     memory = probe.facts.get("memory_bytes")
-    for bench in benches:
-        if memory and isinstance(bench, Matmul) and bench.memory_bytes > memory:
+    shares_memory = isinstance(gpu, int) and is_integrated(gpu)
+    for bench in (each for each in benches if isinstance(each, Matmul)):
+        size = bench.memory_bytes * (2 if shares_memory and bench.runtime == CUDA else 1)
+        if memory and size > memory:
             raise InputError(
-                f"{bench.name} takes {bench.memory_bytes // _MIB} MiB, and the board has "
+                f"{bench.name} takes {size // _MIB} MiB, and the board has "
                 f"{memory // _MIB} MiB. Shrink it."
             )

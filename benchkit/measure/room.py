@@ -4,6 +4,7 @@ import struct
 from dataclasses import replace
 
 from benchkit import console
+from benchkit.boards.gpu import is_integrated
 from benchkit.boards.memory import Room
 from benchkit.build.bundle import BuiltBench, Bundle
 from benchkit.config.runtimes import CUDA
@@ -21,7 +22,7 @@ def fitted(bundle: Bundle, room: Room | None) -> Bundle:
         return bundle
     kept, skipped = [], []
     for bench in bundle.benches:
-        parts = _needs(bench, CUDA if bench.runtime == CUDA else bundle.mode)
+        parts = _needs(bench, bundle)
         if (total := sum(parts.values())) <= room.size:
             kept.append(bench)
             continue
@@ -32,15 +33,23 @@ def fitted(bundle: Bundle, room: Room | None) -> Bundle:
     return replace(bundle, benches=tuple(kept), skipped=(*bundle.skipped, *skipped))
 
 
-def _needs(bench: BuiltBench, mode: str) -> dict[str, int]:
-    """From the program itself, so that it holds for a bundle of any revision."""
+def _needs(bench: BuiltBench, bundle: Bundle) -> dict[str, int]:
+    """Return the bytes of the board's memory that a bench takes, by what takes them.
+
+    The sizes are read from the program itself, so that they hold for a bundle of any revision.
+    """
     if bench.is_command:
         return {"its model, or its `memory_mb`": bench.facts.get("memory_bytes", 0)}
     with bench.program.path.open("rb") as file:
-        file.seek(layout.H_HOST_BYTES * layout.WORD)
-        (host_bytes,) = struct.unpack("<q", file.read(layout.WORD))
+        header = file.read((layout.H_DEVICE_BYTES + 1) * layout.WORD)
+    host_bytes, device_bytes = (
+        struct.unpack_from("<q", header, index * layout.WORD)[0]
+        for index in (layout.H_HOST_BYTES, layout.H_DEVICE_BYTES)
+    )
     return {
         "weights": bench.weights.size,
         "working memory": host_bytes - bench.weights.size + bench.program.size,
-        "runner": _RUNNER_BYTES[mode],
+        # Both copies exist while the program is being loaded.
+        "the GPU's copy": device_bytes if is_integrated(bundle.capability) else 0,
+        "runner": _RUNNER_BYTES[CUDA if bench.runtime == CUDA else bundle.mode],
     }

@@ -93,8 +93,8 @@ def _kernel_names(target: Target) -> list[str]:
 
 
 def _build(target: Target, benches: Sequence[Bench], probe: Probe) -> Bundle:
-    battery.refuse_too_large(benches, probe)
     gpu = capability_of(target, probe if any(each.runtime == CUDA for each in benches) else None)
+    battery.refuse_too_large(benches, probe, gpu)
     request = Request(recipe_for(target), tuning=target.tuning, gpu=gpu)
     return matched(build_benches(benches, request), probe)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from benchkit.boards.attendant import Attendant
 from benchkit.boards.cuda.detection import Detection
+from benchkit.boards.gpu import is_integrated
 from benchkit.config.target import Target
 
 THERMAL = "GPU thermal throttling"
@@ -71,7 +72,7 @@ class GpuWatch:
     def read(self) -> GpuState:
         """Return the GPU's state now, from one round trip to the board."""
         # The nvidia-smi of a Jetson answers "[N/A]" for all of this.
-        if self._detection.is_jetson and self._detection.gpu.is_integrated:
+        if self._detection.is_jetson and is_integrated(self._detection.capability):
             line = _JETSON.format(sysfs=shlex.quote(self._sysfs), coolers=_GPU_COOLERS)
             return _jetson_state(self._attendant.ask(line))
         return self._read_card(self._detection.smi) if self._detection.smi else GpuState()
