@@ -1,3 +1,4 @@
+import os
 import sys
 
 import pytest
@@ -9,6 +10,7 @@ from benchkit.boards.gpu import Gpu, NoGpuError
 from benchkit.boards.local import LocalBoard
 from benchkit.errors import BenchkitError, InputError
 from tests.support.nvidia import Machine, uuid_of, write_program, write_toolkit
+from tests.support.tools import require
 
 
 @pytest.fixture
@@ -50,6 +52,51 @@ def test_a_jetson_with_no_nvidia_smi_or_with_one_that_knows_little(
     assert found.gpu == Gpu(name, 87, None)
     facts = {"name": name, "capability": "8.7", "driver": driver, "cuda": cuda, "power_mode": "15W"}
     assert found.stored() == facts
+
+
+def test_a_jetson_is_known_in_a_container_that_hides_its_device_tree(machine):
+    (machine.jetson(6).root / "sys/firmware/devicetree/base/compatible").unlink()
+    found = found_on(machine)
+    assert (found.is_jetson, str(found.cuda)) == (True, "12.6")
+
+
+class UnprivilegedBoard(LocalBoard):
+    """This machine, on which the modes of files bind even root."""
+
+    def run(self, command, *rest, **options):
+        if os.geteuid() == 0:
+            dropped = "-dac_override,-dac_read_search"
+            setpriv = require("/usr/bin/setpriv", "util-linux")
+            command = [setpriv, f"--bounding-set={dropped}", f"--inh-caps={dropped}", *command]
+        return super().run(command, *rest, **options)
+
+
+@pytest.mark.parametrize(
+    ("jetpack", "nvmap", "render", "groups"),
+    [
+        (6, 0o400, 0o600, None),
+        (6, 0o400, 0o000, "render"),
+        (6, 0o400, 0o400, "render"),
+        (6, 0o000, 0o000, "video,render"),
+        (5, 0o000, 0o000, "video"),
+        (5, 0o400, 0o000, None),
+    ],
+)
+def test_the_groups_that_a_jetsons_user_lacks_are_named(machine, jetpack, nvmap, render, groups):
+    machine.jetson(jetpack).write("dev/nvmap").chmod(nvmap)
+    for node in ("renderD128", "renderD129"):
+        machine.write(f"dev/dri/{node}").chmod(render)
+    if groups is None:
+        assert detect(UnprivilegedBoard(), machine.target()).capability == 87
+    else:
+        with pytest.raises(NoGpuError, match=f"sudo usermod -aG {groups} "):
+            detect(UnprivilegedBoard(), machine.target())
+
+
+def test_a_mig_instance_is_not_taken_for_a_hidden_gpu(machine, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", uuid_of(0).replace("GPU", "MIG"))
+    with pytest.raises(NoGpuError, match="names a MIG instance"):
+        found_on(machine.desktop("H100"))
 
 
 def test_one_of_two_gpus_is_chosen_by_index_uuid_or_the_boards_own_choice(machine, monkeypatch):

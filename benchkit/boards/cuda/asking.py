@@ -41,7 +41,11 @@ part module; cat "$S/module/nvidia/version"
 part chip; cat "$S/firmware/devicetree/base/compatible"
 part l4t; cat "$R/etc/nv_tegra_release"
 part nvpmodel; nvpmodel -q
-part denied; [ -r "$R/dev/nvmap" ] || has "$R/dev/nvmap"
+part video_denied; [ -r "$R/dev/nvmap" ] || has "$R/dev/nvmap"
+part render_nodes
+for node in "$R"/dev/dri/renderD*; do
+  if [ -r "$node" ] && [ -w "$node" ]; then echo allowed; elif [ -e "$node" ]; then echo denied; fi
+done
 """
 
 # The nvcc on PATH may be a script that starts the real one, which can tell where it is.

@@ -76,6 +76,11 @@ def choose(cards: Sequence[Card], wanted: str | None, visible: str | None) -> Ca
     """`visible` is the board's CUDA_VISIBLE_DEVICES: whoever set it has shared the cards out."""
     allowed = list(cards) if visible is None else _visible(cards, visible)
     listed = ", ".join(f"{card.index} ({card.name})" for card in cards)
+    if not allowed and (visible or "").startswith("MIG-"):
+        raise NoGpuError(
+            "CUDA_VISIBLE_DEVICES names a MIG instance, and benchkit measures only whole GPUs. "
+            f"Set it to a GPU that is not in MIG mode; the board has {listed}."
+        )
     if not allowed:
         raise NoGpuError(
             f"CUDA_VISIBLE_DEVICES hides every GPU of the board, which has {listed}. "

@@ -15,6 +15,7 @@ from benchkit.errors import BenchkitError, SettingError
 from benchkit.kernels.cuda.codes import OLDEST
 
 _BANNER = r"CUDA (?:UMD )?Version\s*:"
+_JETPACK_6 = Version(36, 0)  # from this release of L4T on, CUDA also opens a DRM render node
 
 
 @dataclass(frozen=True)
@@ -100,19 +101,20 @@ def detect(board: Board, target: Target) -> Detection:
         raise NoGpuError("CUDA benches run only on Linux. Choose a target with an NVIDIA GPU.")
     said = asking.about_driver(board, target)
     tegra, library = tegra_card(said["chip"]), _library(board, said)
-    if said["denied"]:
-        raise NoGpuError(
-            "this user may not open the GPU. Run `sudo usermod -aG video $USER` on the board, "
-            "and log in again."
-        )
+    release = re.search(r"\bR([0-9]{1,3}) \(release\), REVISION: ([0-9][0-9.]{0,9})", said["l4t"])
+    l4t = release and Version.parse(f"{release[1]}.{release[2]}")
+    # Docker hides the device tree from a container, which may still have the release file.
+    is_jetson = tegra is not None or l4t is not None
+    _require_access(said, l4t)
     cards, banner = _cards(board, target, said, tegra)
     card = choose(cards, target.gpu, said.get("visible"))
     card = replace(card, capability=(capability := _capability(board, target, card)))
-    release = re.search(r"\bR([0-9]{1,3}) \(release\), REVISION: ([0-9][0-9.]{0,9})", said["l4t"])
-    l4t = release and Version.parse(f"{release[1]}.{release[2]}")
     driver = card.driver or (said["module"][:20] if Version.parse(said["module"]) else None)
     # A Jetson's driver has a number, but that says nothing of its CUDA.
-    implied = l4t and versions.cuda_of_l4t(l4t) if tegra else versions.cuda_of_driver(driver or "")
+    if is_jetson:
+        implied = l4t and versions.cuda_of_l4t(l4t)
+    else:
+        implied = versions.cuda_of_driver(driver or "")
     if "compat" in library.split("/"):  # a forward-compatibility package is newer than either
         implied = None
     mode = re.search(r"Power Mode: *([\w -]{1,40})", said["nvpmodel"], re.ASCII)
@@ -124,9 +126,21 @@ def detect(board: Board, target: Target) -> Detection:
         cuda=Version.parse(banner, _BANNER) or implied,
         library=library,
         smi=said.get("smi"),
-        is_jetson=tegra is not None,
+        is_jetson=is_jetson,
         power_mode=mode[1].strip() if mode else f"{card.watts:g} W limit" if card.watts else None,
     )
+
+
+def _require_access(said: asking.Answers, l4t: Version | None) -> None:
+    """Raise if the user lacks a group that CUDA needs on a Jetson."""
+    groups = ["video"] if said["video_denied"] else []
+    if l4t and l4t >= _JETPACK_6 and set(said["render_nodes"].split()) == {"denied"}:
+        groups.append("render")
+    if groups:
+        raise NoGpuError(
+            f"this user may not open the GPU. Run `sudo usermod -aG {','.join(groups)} $USER` "
+            "on the board, and log in again."
+        )
 
 
 def _library(board: Board, said: asking.Answers) -> str:
