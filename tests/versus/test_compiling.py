@@ -81,6 +81,8 @@ def test_a_compiler_that_misbehaves_is_refused_with_the_reason(tmp_path, text, r
 def test_the_system_compiler_is_cc_from_the_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("CC", "no-such-cc -std=c11")
     system = compiler(tmp_path, "system-cc")
-    assert system.describe().startswith("no-such-cc -std=c11 -mcpu=cortex-a53 -O3 -ffast-math")
+    assert system.describe().startswith(
+        "no-such-cc -std=c11 -mcpu=cortex-a53 -mfix-cortex-a53-835769 -O3"
+    )
     with pytest.raises(RefusalError, match="cannot run no-such-cc: No such file"):
         system.compile(Path("a.c"), "dot_f64_1m")
