@@ -86,9 +86,9 @@ def leaving(folder: Path, then: str = "") -> list[str]:
     another session. All have the folder in their command lines.
     """
     script = f"""
-        : >"$0/log"
-        setsid sh -c ': >"$0/first"; exec tail -f "$0/log"' "$0" &
-        (env -i setsid sh -c 'setsid tail -f "$0/log" & : >"$0/second"; wait' "$0" &)
+        ln -sf "$(command -v sleep)" "$0/sleep"
+        setsid sh -c ': >"$0/first"; exec "$0/sleep" 60' "$0" &
+        (env -i setsid sh -c 'setsid "$0/sleep" 60 & : >"$0/second"; wait' "$0" &)
         until [ -e "$0/first" ] && [ -e "$0/second" ]; do sleep 0.01; done
         : >"$0/ready"; echo done; {then}
     """
@@ -146,7 +146,7 @@ def test_a_daemon_runs_until_it_is_stopped(stopwatch, folder):
     with stopwatch.serving(leaving(folder), {}, detaches=True) as service:
         assert wait_until((folder / "ready").exists)
         assert not service.has_ended(0.3)
-        assert len(processes_with(f"{folder}/log")) == 2
+        assert len(processes_with(f"{folder}/sleep\0")) == 2
     assert service.stop().fault is None
     assert not processes_with(str(folder))
 
