@@ -47,7 +47,7 @@ _TRIAL_SPINS, _TRIALS = 16_384, 3
 
 
 @kernel
-def _spin(cpu: Family, word: Pointer, old: int, count: int) -> bool:
+def _spin(cpu: Family, word: Pointer, old: np.int32 | int, count: int) -> bool:
     """Return whether the word stops being `old` within that many looks at it."""
     for _ in range(count):
         if atomic_load(word) != old:
