@@ -35,8 +35,9 @@ def types(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests. Flags after -- go to pytest."""
     session.install("-e", ".[dev]")
-    # The tests themselves stay on loopback; those that need the model skip without it.
+    # The tests themselves stay on loopback. Those that need these downloads skip without them.
     session.run("invoke", "fetch", "--id", "all-minilm-l6-v2", success_codes=[0, 1])
+    session.run("python", "-m", "tests.support.board_images", success_codes=[0, 1])
     workers = min((os.cpu_count() or 1) + 1, 4)  # one more, as many tests wait on a timeout
     session.run("pytest", f"--numprocesses={workers}", "--dist=worksteal", *session.posargs)
 

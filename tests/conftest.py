@@ -56,7 +56,8 @@ def _isolation(pytestconfig, tmp_path_factory, users_models):
             "https_proxy": DEAD_PROXY,
             "no_proxy": "127.0.0.1",
         }
-        # Other tests run beside each measurement, and must not get it flagged.
+        # On this machine other tests are real load, so it is not judged. The tests of load run
+        # on virtual boards, with default settings.
         (targets := settings["XDG_CONFIG_HOME"] / "benchkit/targets").mkdir(parents=True)
         (targets / "local.toml").write_text("max_load = 1000\n")
         for name, value in settings.items():

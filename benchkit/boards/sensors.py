@@ -8,7 +8,8 @@ from typing import Any
 from benchkit.boards.attendant import Attendant
 
 _CPU_ZONE = re.compile(r"cpu|soc|pkg|core|cluster|big|little|^tj", re.IGNORECASE)
-_CPU_COOLER = re.compile(r"cpu", re.IGNORECASE)
+# A Jetson's `cpu-throttle-alert` only notifies the desktop.
+_CPU_COOLER = re.compile(r"cpu(?!.*alert)", re.IGNORECASE)
 _MOST_SENSORS = 16  # of each kind
 _VCGENCMD = "vcgencmd get_throttled"
 # The SSH server has just woken this shell, and often waits for a core itself. So do the processes

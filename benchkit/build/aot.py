@@ -66,7 +66,7 @@ def build_binary(recipe: Recipe, units: Iterable[str] = CPU_UNITS) -> Runner:
 
 
 def recall(key: str) -> Runner | None:
-    if (found := cache.recall(key)) and not found[0][0].discard_if_damaged():
+    if found := cache.recall(key):
         return Runner(found[0][0], found[1]["seconds"], cached=True)
     return None
 

@@ -19,6 +19,7 @@ SUITE_TIME = "bundle.bench_runtime"
 COMPILE_TIME = "bundle.compile_time"
 BINARY_SIZE = "binary_size.runner"
 FIRST_TOKEN, PEAK_MEMORY = "time_to_first_token", "peak_memory"  # readings
+_RESIDENT = "rsz_at_model_ready"
 
 
 def _median(
@@ -61,20 +62,30 @@ def bench_metrics(bench: BuiltBench, samples: Sequence[Sample]) -> dict[str, Met
     found: dict[str, tuple[str, list[float | None]]] = {
         "time_to_model_ready": ("s", [each.ready_seconds for each in samples]),
         "active_at_model_ready": ("B", [each.arena_bytes for each in samples]),
-        "rsz_at_model_ready": ("B", [each.resident_bytes for each in samples]),
+        _RESIDENT: ("B", [_own_bytes(each, each.resident_bytes) for each in samples]),
     }
     if bench.name.kind in ("net", "llm"):
-        found[PEAK_MEMORY] = "B", [each.said.number("peak_bytes") for each in samples]
+        found[PEAK_MEMORY] = (
+            "B",
+            [_own_bytes(each, each.said.number("peak_bytes")) for each in samples],
+        )
     # A language model's memory depends on all its lengths. Each rate depends only on its own.
     workload = "-".join([bench.workload, *sorted(bench.facts.get("laps", ()))])
     for reading, (unit, values) in found.items():
         if known := [value for value in values if value is not None and value >= 0]:
-            readings[reading] = _median(known, unit, workload)
+            # The suffix keeps exact counts apart from stored ones that lag, or include Python.
+            suffix = "-own" if reading in (_RESIDENT, PEAK_MEMORY) else ""
+            readings[reading] = _median(known, unit, workload + suffix)
     every = {"threads": samples[0].threads} if bench.threads == 0 else {}  # part of the series
     return {
         bench.name.metric(reading): replace(metric, labels={**metric.labels, **every})
         for reading, metric in readings.items()
     }
+
+
+def _own_bytes(sample: Sample, resident: int | None) -> int | None:
+    """Return resident memory without that of jit mode's Python and LLVM, as aot mode has none."""
+    return resident and resident - max(sample.said.number("interpreter_bytes") or 0, 0)
 
 
 def _command_metrics(

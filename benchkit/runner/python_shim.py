@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from benchkit.runner.layout import HUGE_FROM, HUGE_PAGE
+from benchkit.runner.protocol import PREFIX
 
 _INT, _ADDRESS, _TEXT = ctypes.c_int64, ctypes.c_void_p, ctypes.c_char_p
 
@@ -30,6 +31,7 @@ def start(address: int, arguments: list[str]) -> int:
     """Call the runner's entry point. ctypes lets go of the GIL while it runs."""
     _entries.append(ctypes.CFUNCTYPE(_INT, _INT, _ADDRESS)(address))
     encoded = [os.fsencode(argument) for argument in arguments]
+    os.write(1, f"{PREFIX}interpreter_bytes {bk_resident()}\n".encode())
     return _entries[0](len(encoded), (_TEXT * len(encoded))(*encoded))
 
 

@@ -71,7 +71,7 @@ def _link(recipe: Recipe, system: Sequence[str], code: Blob | None, symbol: str 
     digest, tools = sources.digest((*_HARNESS, *sources.AOT)), sources.versions("ziglang")
     harness = cache.key_of(digest, tools, vars(recipe), system)
     key = cache.key_of(harness, code and code.sha256, symbol)
-    if (found := cache.recall(key)) and not found[0][0].discard_if_damaged():
+    if found := cache.recall(key):
         return found[0][0]
     if code is None:  # a triple's first link also builds zig's support library
         kind = "library" if "-shared" in system else "program"

@@ -7,6 +7,7 @@ from benchkit.boards.access import Access
 from benchkit.boards.attendant import Attendant
 from benchkit.boards.cuda.detection import detect
 from benchkit.boards.cuda.throttling import GpuWatch, gpu_disturbance
+from benchkit.boards.visit import Visit
 from tests.support.nvidia import Machine, uuid_of, write_program
 
 THERMAL, BRAKE = "GPU thermal throttling", "the GPU's power brake"
@@ -128,3 +129,14 @@ def test_a_jetsons_over_current_events_count_where_they_lower_its_clocks(machine
     assert across(watch, machine, {f"{ALARMS}/oc3_event_cnt": 18}) == reason
     assert across(watch, machine, {f"{ALARMS}/oc4_irq_cnt": 3}) is None  # a Xavier's name for it
     assert across(watch, machine, {f"{ALARMS}/oc4_irq_cnt": 4}) == reason
+
+
+def test_a_throttled_gpu_disturbs_only_the_samples_that_run_on_it(machine):
+    orin(machine)
+    machine.write(f"{COOLERS}0/cur_state", "2\n")
+    machine.write("sys/class/thermal/thermal_zone7/type", "cpu-thermal\n")
+    with Visit(Access(machine.target(), False), "test") as visit:
+        visit.hold()
+        visit.take_gpu()
+        causes = [visit.watch.observe(list, [0], on_gpu=each)[1] for each in (True, False)]
+    assert causes == [THERMAL, None]

@@ -55,7 +55,8 @@ def test_a_waiter_sees_the_holder_over_ssh_with_only_busybox(server, tmp_path, c
             assert "waiting for the board: first $(id)" in capsys.readouterr().err
         with holding(board, path, "second"):
             assert [each.read_text() for each in path.iterdir()] == ["second\n"]
-    assert list(path.iterdir()) == []
+    # A static BusyBox has `rmdir` whatever is on PATH, and then removes the folder too.
+    assert list(path.glob("*")) == []
 
 
 def test_a_dead_holder_holds_nothing_even_if_its_id_is_in_use_again(tmp_path):

@@ -194,6 +194,8 @@ def test_a_cpu_that_was_cooled_only_within_a_sample_is_seen(checkout, board):
     cooler = "sys/class/thermal/cooling_device0"
     for name, text in (("type", "cpufreq-cpu4"), ("cur_state", 0), ("stats/total_trans", 6)):
         changes = checkout.write(f"{cooler}/{name}", f"{text}\n")
+    for name, text in (("type", "cpu-throttle-alert"), ("cur_state", 1)):
+        checkout.write(f"sys/class/thermal/cooling_device1/{name}", f"{text}\n")
     with Visit(Access(board, False), "test") as visit:
         visit.hold()
         assert visit.watch.observe(lambda: None, [0])[1] is None

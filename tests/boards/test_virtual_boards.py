@@ -11,6 +11,7 @@ import pytest
 
 from tests.support.cli import SOURCE, TINY, TINY_TIME
 from tests.support.llms import Tiny
+from tests.support.manifests import command_entry
 from tests.support.nets import net_entry, save_encoder
 from tests.support.tools import wait_until
 from tests.support.virtual_boards import A7, A53, ALIAS, RV2, booted
@@ -58,8 +59,7 @@ threads = [0]
 
 
 def command(name, *run, **keys):
-    settings = {"kind": "command", "name": name, "run": run, **keys}
-    return "[[bench]]\n" + "".join(f"{k} = {json.dumps(v)}\n" for k, v in settings.items())
+    return command_entry(name, run=run, **keys)
 
 
 def on(*models):
@@ -85,7 +85,7 @@ def disturbances(run):
 def leftovers(board):
     """Return the board's processes that are not the kernel's or its own services."""
     lines = board.shell("ps -o args").splitlines()[1:]
-    return [each for each in lines if not re.match(r"\[|init$|dropbear |ps -o args$", each)]
+    return [each for each in lines if not re.match(r"\[|init$|dropbear |.*ps -o args$", each)]
 
 
 @on(A53, A7, RV2)

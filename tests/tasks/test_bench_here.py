@@ -253,3 +253,14 @@ def test_webassembly_runs_under_wasmtime_and_skips_threads(checkout):
         True,
     )
     assert run["tools"]["wasmtime"] == metadata.version("wasmtime")
+
+
+def test_memory_in_jit_mode_is_the_benchs_own_and_not_pythons(checkout):
+    require_x86_linux()
+    checkout.write("manifests/default.toml", TINY.replace("13,17,19", "600,700,800"))
+    for mode in ("jit", "aot"):
+        checkout.bench("--mode", mode)
+    name = "matmul.600x700x800.rsz_at_model_ready.f32"
+    jit, aot = (run["metrics"][name]["value"] for run in checkout.runs())
+    assert jit >= 4 * (600 * 700 + 700 * 800)
+    assert abs(jit - aot) < 5e6

@@ -46,20 +46,20 @@ class OpenAiServer(Peer):
         port, detaches = self._free_port(), bool(self._server.stop)
         client = Client(board, port, time.monotonic() + board.clock.for_work(stopwatch.timeout))
         started = self.command(turn, port), self.environment(turn, port=port)
-        try:
-            with stopwatch.serving(*started, detaches=detaches) as service:
-                try:
-                    streamed = self._use(service, client, turn)
-                except LinkError:
-                    raise
-                except (*FAULTS, BenchkitError) as fault:
-                    raise self._blame(fault, service, client) from None
-                if (timed := service.stop()).fault:
-                    raise BenchkitError(timed.fault)
-        finally:
-            if detaches:
-                self._aside(self._server.stop, turn, port)
-        # A daemon is nobody's child, so what was measured is only what started it.
+        with stopwatch.serving(*started, detaches=detaches) as service:
+            try:
+                streamed = self._use(service, client, turn)
+            except LinkError:
+                raise
+            except (*FAULTS, BenchkitError) as fault:
+                raise self._blame(fault, service, client) from None
+            finally:
+                # Before the stopwatch stops, which ends whatever is left by a signal.
+                if detaches:
+                    self._aside(self._server.stop, turn, port)
+            if (timed := service.stop()).fault:
+                raise BenchkitError(timed.fault)
+        # What was measured is only the process that started the daemon.
         cost = replace(timed, peak_bytes=None, marks=[m._replace(cpu=None) for m in timed.marks])
         as_chat = self._is_chat(turn) and not self.turn(turn).messages
         return _attempt(streamed, cost if detaches else timed, as_chat)
