@@ -1,5 +1,6 @@
 """Servers that allow few sessions on one connection."""
 
+import json
 import shutil
 import socket
 import uuid
@@ -13,8 +14,11 @@ from benchkit.boards.attendant import Attendant
 from benchkit.boards.ssh.board import SshBoard
 from benchkit.errors import LinkError
 from tests.support.cli import TINY, TINY_TIME
+from tests.support.engines import engines, serving
+from tests.support.llms import TALKER
+from tests.support.running import require_x86_linux
 from tests.support.servers import Relay, free_port, make_key
-from tests.support.tools import processes_with, require, wait_until
+from tests.support.tools import processes_with, wait_until
 
 
 @contextmanager
@@ -163,14 +167,25 @@ def test_a_further_connection_that_fails_is_explained_without_the_boards_name(ss
 
 
 def test_bench_and_ab_run_with_one_session_on_a_connection(checkout, sshd):
-    require("qemu-aarch64", "qemu-user")
+    require_x86_linux()
     sshd.restart("MaxSessions 1")
     command = f'[[bench]]\nkind = "command"\nname = "c"\nrun = ["{shutil.which("true")}"]\n'
     checkout.write("manifests/default.toml", TINY + command)
     checkout.commit()
-    flags = "--target", "cortex-a55", "--emulate", *sshd.flags
+    flags = "--target", "x86-64", *sshd.flags
     checkout.bench(*flags)
     (run,) = checkout.runs()
     assert run["complete"]
-    assert TINY_TIME in run["metrics"]
-    assert any(name.startswith("command.c.") for name in run["metrics"])
+    assert {TINY_TIME, "command.c.wall_time.pass"} <= set(run["metrics"])
+
+    checkout.invoke("ab", "--base", "HEAD", "--resolution", 100, "--output", "out", *flags)
+    paired = json.loads((checkout.root / "out/x86-64.ab.json").read_text())
+    assert paired["metrics"][TINY_TIME]["labels"]["ab"]["pairs"] > 1
+
+
+def test_an_engines_server_is_reached_with_one_session_on_a_connection(checkout, sshd):
+    sshd.restart("MaxSessions 1")
+    TALKER.write(checkout.root / "tiny.gguf")
+    checkout.write("manifests/subjects.toml", serving("s", "fine", uuid.uuid4().hex))
+    done = engines(checkout, "s", "--expected-text", "aaaa", "--max-tokens", 5, *sshd.flags)
+    assert [(each["fault"], each["output"]) for each in done.samples] == [(None, "right")]

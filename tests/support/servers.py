@@ -17,7 +17,7 @@ from tests.support.loopback import Loopback, QuietHandler
 from tests.support.tools import require, wait_until
 
 # Tests must not touch the real home folder, which the servers take from passwd, nor create
-# /run/sshd, the empty folder that sshd needs when root starts it. So this library is preloaded.
+# the empty system folder that sshd needs when root starts it. So this library is preloaded.
 _PASSWD = r"""
 struct passwd { char *name, *password; unsigned uid, gid; char *gecos, *dir, *shell; };
 void *dlsym(void *, const char *);
@@ -43,7 +43,9 @@ void *getspnam(const char *name) {
     void *(*real)(const char *) = dlsym((void *)-1, "getspnam");
     return *blank ? 0 : real(name);
 }
-static const char *moved(const char *path) { return strcmp(path, "/run/sshd") ? path : empty; }
+static const char *moved(const char *path) {
+    return strcmp(path, "/run/sshd") && strcmp(path, "/var/empty") ? path : empty;
+}
 int stat(const char *path, void *facts) {
     int (*real)(const char *, void *) = dlsym((void *)-1, "stat");
     return real(moved(path), facts);

@@ -22,9 +22,11 @@ _STALL_SECONDS = 60
 END = "benchkit-end-of-script"
 
 # The script comes on stdin: dropbear refuses long commands, and the login shell may not be a
-# POSIX one. `read` takes no more than its line. ${IFS#??} is a newline.
+# POSIX one. `read` takes no more than its line. ${IFS#??} is a newline. Hardened boards export
+# TMOUT, after which bash gives up a `read`; the watcher below would then kill a long bench.
 BOOTSTRAP = (
-    f"exec sh -c 's=; while IFS= read -r l || exit; do case $l in {END}) break;; esac; "
+    "exec sh -c 'unset TMOUT; s=; "
+    f"while IFS= read -r l || exit; do case $l in {END}) break;; esac; "
     's="$s$l${IFS#??}"; done; eval "$s"\''
 )
 
