@@ -16,10 +16,10 @@ from benchkit.config.commands import Invocation
 from benchkit.config.runtimes import CUDA
 from benchkit.config.tools import VARIABLE
 from benchkit.errors import BenchkitError, last_line
+from benchkit.measure.command_readings import readings_of
 from benchkit.measure.deployment import Deployment
-from benchkit.measure.printed import OWN_READINGS, PASSED, Reading, plain, read_printed
-from benchkit.measure.stopwatch import Stopwatch, Timed
-from benchkit.names import BenchName
+from benchkit.measure.printed import Reading, plain, read_printed
+from benchkit.measure.stopwatch import Stopwatch
 from benchkit.result import Problem
 
 _NO_ROOM = 125
@@ -86,22 +86,8 @@ def run_command(
     for remark in printed.remarks:
         if deployment.is_first_of(name, remark.partition(",")[0]):
             console.notice(f"{name}: {remark}")
-    readings = tuple(_readings(bench.name, call, timed, printed.readings))
+    readings = tuple(readings_of(bench.name, call, timed, printed.readings))
     return Ran(timed.wall, readings, asked, len(cores))
-
-
-def _readings(name: BenchName, call: Invocation, timed: Timed, own: list[Reading]) -> list[Reading]:
-    if call.gate:
-        return [Reading(name.metric(PASSED), 1, "", "higher")]
-    measured = dict(zip(OWN_READINGS, (timed.wall, timed.cpu, timed.peak_bytes), strict=True))
-    # A harness runs for as long as it likes, so its wall time says nothing of speed.
-    if not any(each.is_speed for each in own):
-        measured = {"evaltime": timed.wall} | measured
-    return own + [
-        Reading(name.metric(reading), value, "B" if reading == "peak_memory" else "s", "lower")
-        for reading, value in measured.items()
-        if value is not None
-    ]
 
 
 def _invocation(bench: BuiltBench) -> Invocation:
