@@ -177,7 +177,8 @@ def wrong_keys(folder, count):
 def certify(key, authority):
     """Sign the key with a new authority, and return the authorized_keys line that trusts it."""
     line = f"cert-authority {make_key(authority)}"
-    subprocess.run(["ssh-keygen", "-q", "-s", authority, "-I", "me", f"{key}.pub"], check=True)
+    sign = ["ssh-keygen", "-q", "-s", authority, "-I", "me", "-n", getpass.getuser(), f"{key}.pub"]
+    subprocess.run(sign, check=True)
     return line
 
 
@@ -317,10 +318,9 @@ def test_a_pkcs8_key_and_a_certificate_both_log_in(sshd, tmp_path):
     public = make_key(sshd.identity, "ecdsa")
     keygen = ["ssh-keygen", "-q"]
     subprocess.run([*keygen, "-p", "-N", "", "-m", "PKCS8", "-f", sshd.identity], check=True)
-    authority = make_key(tmp_path / "ca")
-    subprocess.run([*keygen, "-s", tmp_path / "ca", "-I", "me", f"{sshd.identity}.pub"], check=True)
+    authority = certify(sshd.identity, tmp_path / "ca")
     sshd.config.write_text(sshd.entry("secret-board"))
-    for accepted in (public, f"cert-authority {authority}"):
+    for accepted in (public, authority):
         (sshd.home / ".ssh/authorized_keys").write_text(accepted + "\n")
         assert home_of(sshd.config) == str(sshd.home)
 
@@ -333,12 +333,17 @@ def test_without_a_file_of_the_users_a_new_key_is_recorded_nowhere(
     monkeypatch.chdir(tmp_path)
     files = f"UserKnownHostsFile {users_file}", f"GlobalKnownHostsFile {tmp_path}/etc/known_hosts"
     sshd.config.write_text(sshd.entry("secret-board", "StrictHostKeyChecking no", *files))
-    assert home_of(sshd.config) == str(sshd.home)
+    # ssh itself logs in with /dev/null, and not with `none`.
+    if users_file == "none":
+        with pytest.raises(LinkError, match="`UserKnownHostsFile none` leaves nowhere to record"):
+            home_of(sshd.config)
+    else:
+        assert home_of(sshd.config) == str(sshd.home)
+        assert "without recording it" in " ".join(capsys.readouterr().err.split())
     assert list(tmp_path.iterdir()) == []
-    assert "names no file to record it in" in " ".join(capsys.readouterr().err.split())
 
     sshd.config.write_text(sshd.entry("secret-board", *files))
-    with pytest.raises(LinkError, match=r"not in known_hosts\. Name a file in UserKnownHostsFile"):
+    with pytest.raises(LinkError, match=r"not in known_hosts.*Name a (real )?file"):
         home_of(sshd.config)
     # The system's file is still read.
     (tmp_path / "etc").mkdir()

@@ -50,6 +50,10 @@ int stat(const char *path, void *facts) {
     int (*real)(const char *, void *) = dlsym((void *)-1, "stat");
     return real(moved(path), facts);
 }
+int __xstat(int version, const char *path, void *facts) { /* `stat` before glibc 2.33 */
+    int (*real)(int, const char *, void *) = dlsym((void *)-1, "__xstat");
+    return real(version, moved(path), facts);
+}
 int chroot(const char *path) {
     int (*real)(const char *) = dlsym((void *)-1, "chroot");
     return real(moved(path));

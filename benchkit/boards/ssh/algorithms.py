@@ -17,7 +17,7 @@ class _Kind(NamedTuple):
     our_list: str  # an attribute of the transport
     sshd_keyword: str
     suggestion: str
-    dropbear_remedy: str  # its algorithms are chosen when it is compiled
+    dropbear_remedy: str  # dropbear's algorithms are chosen when it is compiled
 
 
 _KEX = _Kind(

@@ -2,6 +2,7 @@
 
 import base64
 import hmac
+import os
 import re
 import shlex
 import subprocess
@@ -70,16 +71,21 @@ class KnownHosts(paramiko.MissingHostKeyPolicy):
                 f"{shown} is not the one in known_hosts. If the board was reinstalled, run "
                 f"`ssh-keygen {forget}`, then log in once with ssh."
             )
+        if hop.record_keys_in is None:
+            # ssh refuses here too, whatever StrictHostKeyChecking says.
+            raise LinkError(
+                f"{shown} is not in known_hosts, and `UserKnownHostsFile none` leaves nowhere to "
+                "record it. Name a file there. To check no keys, name /dev/null and set "
+                "`StrictHostKeyChecking no`."
+            )
+        discards = hop.record_keys_in in (Path("/dev/null"), Path(os.devnull))
         if not hop.accept_new_key:
-            first = "Log" if hop.record_keys_in else "Name a file in UserKnownHostsFile, then log"
+            first = "Name a real file in UserKnownHostsFile, then log" if discards else "Log"
             raise LinkError(
                 f"{shown} is not in known_hosts. {first} in once with ssh to check and record it."
             )
-        if hop.record_keys_in is None:
-            console.warn(
-                f"trusting {shown} unchecked, as StrictHostKeyChecking allows. "
-                "UserKnownHostsFile names no file to record it in."
-            )
+        if discards:
+            console.warn(f"trusting {shown} without recording it, as the ssh config allows")
             return
         name = paramiko.HostKeys.hash_host(hop.known_as) if hop.hash_names else hop.known_as
         try:

@@ -8,14 +8,13 @@ import socket
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import paramiko
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization as formats
 from paramiko.agent import AgentSSH
 from paramiko.auth_handler import AuthHandler
-from paramiko.auth_strategy import AuthStrategy
+from paramiko.pkey import PublicBlob
 
 from benchkit.boards.ssh.settings import Hop
 
@@ -23,16 +22,17 @@ _UNREADABLE = (OSError, ValueError, TypeError, UnsupportedAlgorithm, paramiko.SS
 
 
 class LoginError(paramiko.AuthenticationException):
-    """The server let nobody in. The message continues a sentence that starts with its name."""
+    """The server refused the login. The message continues a sentence that starts with its name."""
 
 
-class Login(AuthStrategy):
+class Login:
+    """Logs in on one connection. paramiko takes it as its `auth_strategy`."""
+
     def __init__(self, hop: Hop) -> None:
-        super().__init__(paramiko.SSHConfig())
         self._hop = hop
         self._unusable: list[Path] = []
 
-    def authenticate(self, transport: paramiko.Transport) -> Any:
+    def authenticate(self, transport: paramiko.Transport) -> None:
         """Log in as ssh does: first with no credentials, and then with one key after another."""
         # A board fresh from its image often has a root with no password. Servers do not count
         # this attempt against their limit if it is the first, and answer with their methods.
@@ -153,7 +153,7 @@ def _with_certificates(key: paramiko.PKey, paths: Sequence[Path]) -> Iterator[pa
     """Yield a copy of the key for each of these files that is a certificate for it."""
     for path in paths:
         try:
-            blob = paramiko.PublicBlob.from_file(str(path))
+            blob = PublicBlob.from_file(str(path))
             certificate = formats.load_ssh_public_identity(path.read_bytes().strip())
         except _UNREADABLE:
             continue
@@ -201,7 +201,8 @@ class _Agent(AgentSSH):
                     agent._connect(connection)  # type: ignore[attr-defined]
             for key in agent.get_keys():
                 if "-cert-" in key.name:
-                    key.inner_key = None  # or paramiko sends the bare key under this name
+                    # Otherwise paramiko sends the bare key under the certificate's name.
+                    vars(key).update(inner_key=None, public_blob=None)
             yield agent.get_keys()
 
 

@@ -46,7 +46,7 @@ class Hop:
     agent: str  # its socket, or empty
     revoked_keys: tuple[Path, ...]
     known_hosts: tuple[Path, ...]  # the user's files, and then the system's
-    record_keys_in: Path | None  # None if UserKnownHostsFile is `none` or /dev/null
+    record_keys_in: Path | None  # None if UserKnownHostsFile is `none`
     hash_names: bool
     known_as: str
     also_known_as: str  # as in ssh, a key on record for port 22 serves for any port
@@ -102,7 +102,6 @@ def _hop(address: str, config: Path | None) -> tuple[Hop, list[str]]:
         return tuple(user_path(os.path.expandvars(expand(each))) for each in named)
 
     users_hosts = paths(_split_paths(one("userknownhostsfile")))
-    keeps_keys = users_hosts and str(users_hosts[0]) not in ("/dev/null", os.devnull)
     agent = options.get("identityagent", ["SSH_AUTH_SOCK"])[0]
     if agent == "SSH_AUTH_SOCK" or re.fullmatch(r"\$\w+", agent):
         agent = os.environ.get(agent.lstrip("$"), "none")
@@ -118,7 +117,7 @@ def _hop(address: str, config: Path | None) -> tuple[Hop, list[str]]:
         agent="" if agent in ("none", "") else str(paths([agent])[0]),
         revoked_keys=paths([one("revokedhostkeys")]),
         known_hosts=users_hosts + paths(_split_paths(one("globalknownhostsfile"))),
-        record_keys_in=users_hosts[0] if keeps_keys else None,
+        record_keys_in=users_hosts[0] if users_hosts else None,
         hash_names=one("hashknownhosts").lower() in ("yes", "true"),
         also_known_as=one("hostkeyalias", hostname).lower(),
         known_as=one("hostkeyalias", hostname if port == 22 else f"[{hostname}]:{port}").lower(),

@@ -56,7 +56,10 @@ child=$!"""
 
 
 def supervised(command: str, *, fed: bool = False, note: str = "/dev/null") -> str:
-    """A command that is `fed` reads the channel, which has to stay open until it ends."""
+    """Return a script that runs the command, and kills it when the channel's input closes.
+
+    A command that is `fed` reads the channel, which has to stay open until it ends.
+    """
     return _SUPERVISED.format(start=(_FED if fed else _WATCHED).format(command=command), note=note)
 
 
@@ -104,7 +107,9 @@ def run_script(
     sink: Callable[[bytes], None] | None = None,
     lead: float = 0,
 ) -> Completed:
-    """`feed` is the script's whole stdin. `sink`, if given, takes its stdout as bytes.
+    """Run a script on the board, and return its status and output.
+
+    `feed` is the script's whole stdin. `sink`, if given, takes its stdout as bytes.
 
     With a `lead`, feeding has that long before `timeout` begins, and stdin stays open after it.
     """
