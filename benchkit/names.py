@@ -52,3 +52,9 @@ class BenchName:
 
     def matches(self, pattern: re.Pattern[str], readings: Sequence[str] = ("evaltime",)) -> bool:
         return any(pattern.search(each) for each in (str(self), *map(self.metric, readings)))
+
+
+def bench_of(metric: str) -> str:
+    """Return the name of a metric's bench, which is the metric's without its reading."""
+    parts = metric.split(".")
+    return ".".join(parts[:2] + parts[3:]) if len(parts) == 4 else metric

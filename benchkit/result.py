@@ -65,6 +65,7 @@ class Problem:
     reason: str
     wrong_output: bool = False
     failed_gate: bool = False
+    lost: bool = False  # the base that this run was paired with does measure it
     unknown: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -127,7 +128,7 @@ class Result:
 
 _Record = TypeVar("_Record", Metric, Problem, Result)
 _LEFT_OUT_WHEN_EMPTY = (
-    *("workload", "labels", "wrong_output", "failed_gate"),
+    *("workload", "labels", "wrong_output", "failed_gate", "lost"),
     *("continues", "tools", "engines"),
 )
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from benchkit.analysis.verdict import REGRESSED, UNJUDGED
-from benchkit.errors import Status
+from benchkit.analysis.verdict import UNJUDGED
 
 STALE_DAYS, STALE_COMMITS = 7, 50
 # What a verdict rests on.
 HISTORY, REPEATS, PAIRS, SAMPLES = "history", "repeats", "pairs", "samples"
+STANDING = "lasting"  # the latest nights, against an earlier level
 
 
 class Row(Struct, frozen=True):
@@ -26,6 +26,9 @@ class Row(Struct, frozen=True):
     evidence: str = HISTORY
     interval: tuple[float, float] | None = None  # of the change
     pairs: int = 0
+    note: str = ""  # what a reader should know of the comparison, such as a changed workload
+    is_checked: bool = True  # whether anything checked the bench's output
+    accepted: str = ""  # the reason, where an objection to it has been accepted
 
     @property
     def change(self) -> float | None:
@@ -47,6 +50,7 @@ class Mishap(Struct, frozen=True):
     name: str
     reason: str
     fails_gate: bool = False
+    accepted: str = ""
 
 
 class Baseline(Struct, frozen=True):
@@ -68,12 +72,13 @@ class Board(Struct):
     rows: list[Row] = []
     baseline: Baseline | None = None
     new: list[str] = []
-    vanished: list[str] = []
+    lost: list[Mishap] = []  # what the base measured, and this did not
     failed: list[Mishap] = []
     skipped: list[Mishap] = []
     notes: list[str] = []
     emulated: bool = False
     label: str = ""  # a short name, for the tables of changes
+    target: str = ""
 
     @property
     def compared(self) -> int:
@@ -97,19 +102,3 @@ class Comparison(Struct):
     @property
     def compared(self) -> int:
         return sum(board.compared for board in self.boards)
-
-    def status(self, *, gate: bool, needs_verdict: bool = True) -> Status:
-        """Without `needs_verdict`, having judged nothing is left for the headline to say."""
-        failed = [each for board in self.boards for each in board.failed]
-        if self.faults:
-            return Status.BAD_INPUT
-        if not gate:
-            return Status.OK if self.boards else Status.FAILED
-        is_empty = needs_verdict and not self.compared
-        if (
-            is_empty
-            or any(self.rows(REGRESSED))
-            or any(e.fails_gate for e in (*failed, *self.silent))
-        ):
-            return Status.GATE_FAILED
-        return Status.FAILED if failed else Status.OK

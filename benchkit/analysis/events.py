@@ -29,11 +29,8 @@ class Event:
     @property
     def commits(self) -> tuple[str, str] | None:
         """The last old commit and the first new one, as most of its steps have them."""
-        ranges = Counter(
-            (each.since.commit, each.at.commit)
-            for each in self.steps
-            if each.since.commit and each.at.commit
-        )
+        pairs = (each.commits for each in self.steps)
+        ranges = Counter((old, new) for old, new in pairs if old and new)
         return ranges.most_common(1)[0][0] if ranges else None
 
     @property

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import median
 
 from benchkit.analysis.levels import Level, freaks, levels, unrest, usual_move
-from benchkit.analysis.thresholds import Floor, Thresholds, has_part
+from benchkit.analysis.thresholds import Floor, Thresholds
 from benchkit.analysis.verdict import IMPROVED, REGRESSED, SIMILAR, UNJUDGED, Verdict
 from benchkit.readings import is_secondary, unit_of
 
@@ -45,7 +45,7 @@ def judge(
     move = usual_move(costs)
     freak = max((each for each in freaks(costs) if each < _LARGEST_FREAK), default=0.0)
     noise = max(
-        limits.k * move,
+        limits.strictest_k * move,
         min(_UNREST * unrest(costs), _MOST_FOR_UNREST),
         min(_FREAK_ROOM * freak, _MOST_FOR_FREAKS),
     )
@@ -56,6 +56,11 @@ def judge(
         runs = f"the level of {settled.runs} recent runs" if settled.runs > 1 else "the last run"
         return case.against(settled, runs)
     return _after_jump(case, settled, last, costs[-_RANGE_RUNS - 1 : -1])
+
+
+def doubt(runs: int) -> float:
+    """Return the least cost that counts as a change after so few runs that the noise is unknown."""
+    return math.log1p(_DOUBT / runs)
 
 
 def _latest(history: Sequence[float | None]) -> list[float]:
@@ -86,7 +91,7 @@ def _obstacle(
     is_load = "time_to" in metric and is_secondary(metric)
     if is_load and max(value, median(past[-5:])) < limits.min_load_seconds:
         return f"a load under {limits.min_load_seconds:g} s is too short to judge"
-    if len(past) < KNOWN_RUNS and has_part(metric, limits.needs_history):
+    if len(past) < KNOWN_RUNS and limits.needs_history_for(metric):
         return f"its noise is not known until it has {KNOWN_RUNS} runs"
     return None
 
@@ -126,7 +131,7 @@ class _Case:
     def against(self, level: Level, name: str) -> Verdict:
         start = level.nearest(self.cost)
         baseline, limit = self.value_of(start), self.limit(start)
-        wide = max(limit, math.log1p(_DOUBT / self.runs) if self.runs < KNOWN_RUNS else 0)
+        wide = max(limit, doubt(self.runs) if self.runs < KNOWN_RUNS else 0)
         worse, floor = self.cost - start, self.floor(start)
         threshold = round(abs(math.expm1(min(self.sign * wide, 700))), 12)
         reason = f"against {baseline:.4g}, {name}"

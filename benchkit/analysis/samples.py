@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from benchkit.analysis import rule
+from benchkit.analysis.sequential import LARGEST_NOISE
 from benchkit.analysis.thresholds import Thresholds
 from benchkit.analysis.verdict import IMPROVED, REGRESSED, SIMILAR, UNJUDGED, Verdict
 from benchkit.result import Metric
@@ -35,4 +36,11 @@ def judge_samples(name: str, before: Metric, after: Metric, limits: Thresholds) 
     score = rank_score(before.samples, after.samples)
     if score * math.copysign(1, after.value - before.value) >= _Z:
         return replace(verdict, reason="the samples of the two runs are apart")
-    return replace(verdict, status=UNJUDGED, reason="the samples of the two runs overlap")
+    noise = min(max(map(_half_range, (before, after))), LARGEST_NOISE)
+    threshold = max(verdict.threshold or 0, noise)
+    return Verdict(UNJUDGED, verdict.baseline, threshold, "the samples of the two runs overlap")
+
+
+def _half_range(metric: Metric) -> float:
+    spread = max(metric.samples) - min(metric.samples)
+    return spread / 2 / metric.value if metric.value > 0 else 0.0

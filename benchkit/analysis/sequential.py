@@ -9,6 +9,7 @@ the noise's shape, and a freak costs one bet.
 
 import math
 from collections.abc import Sequence
+from statistics import median
 
 from benchkit.analysis.verdict import IMPROVED, REGRESSED, SIMILAR
 
@@ -16,6 +17,8 @@ from benchkit.analysis.verdict import IMPROVED, REGRESSED, SIMILAR
 _SCALES = (0.002, 0.01, 0.03, 0.1)
 _STAKES = (0.15, 0.35, 0.65, 0.95)
 _FARTHEST = 20.0
+LARGEST_NOISE = 0.25  # as a share. No noise excuses a larger slowdown.
+_UNKNOWN_NOISE, _ERRORS = 0.1, 3
 
 
 def is_above(ratios: Sequence[float], shift: float, alpha: float) -> bool:
@@ -55,3 +58,16 @@ def decide(costs: Sequence[float], margin: float, resolution: float, alpha: floa
     if is_below(costs, resolution, alpha) and is_above(costs, -resolution, alpha):
         return SIMILAR
     return None
+
+
+def median_noise(ratios: Sequence[float]) -> float:
+    """Return the share by which chance alone may have moved the median of these log ratios.
+
+    That is three standard errors, taken from the median absolute deviation.
+    """
+    if len(ratios) < 3:
+        return _UNKNOWN_NOISE
+    middle = median(ratios)
+    deviation = 1.4826 * median(abs(each - middle) for each in ratios)
+    error = math.sqrt(math.pi / 2 / len(ratios)) * deviation
+    return min(math.expm1(min(_ERRORS * error, 1)), LARGEST_NOISE)

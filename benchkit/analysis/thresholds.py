@@ -1,7 +1,7 @@
 """The least change that counts, by metric."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 
@@ -9,10 +9,12 @@ from fnmatch import fnmatchcase
 class Floor:
     share: float = 0.0
     amount: float = 0.0  # in the metric's unit
+    cap: "Floor | None" = None  # another floor, which counts where it is lower
 
     def at(self, baseline: float) -> float:
-        """As a share of this baseline. A change has to reach both parts."""
-        return max(self.share, self.amount / baseline)
+        """Return the floor as a share of this baseline. A change has to reach both parts."""
+        own = max(self.share, self.amount / baseline)
+        return min(own, self.cap.at(baseline)) if self.cap else own
 
 
 @dataclass(frozen=True)
@@ -24,11 +26,25 @@ class Thresholds:
     needs_history: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     devices: Mapping[str, str] = field(default_factory=dict)
+    base: "Thresholds | None" = None  # those from before the change that is being judged
+
+    @property
+    def strictest_k(self) -> float:
+        return min(self.k, self.base.k) if self.base else self.k
 
     def floor(self, metric: str) -> Floor:
-        return next(
-            (floor for part, floor in self.floors if has_part(metric, [part])), self.default
-        )
+        own = next((floor for part, floor in self.floors if has_part(metric, [part])), self.default)
+        return replace(own, cap=self.base.floor(metric)) if self.base else own
+
+    def needs_history_for(self, metric: str) -> bool:
+        is_listed = has_part(metric, self.needs_history)
+        return is_listed and (self.base is None or self.base.needs_history_for(metric))
+
+    def newly_ignores(self, metric: str) -> bool:
+        """Return whether the change itself takes this metric out of the verdict."""
+        if self.base is None:
+            return False
+        return self.ignores(metric) and not self.base.ignores(metric)
 
     def ignores(self, metric: str) -> bool:
         return has_part(metric, self.ignore)

@@ -18,6 +18,10 @@ class Stamp(NamedTuple):
     commit: str | None
     facts: Mapping[str, str]  # the kernel, the governor and the tools' versions
 
+    @property
+    def is_imported(self) -> bool:
+        return self.facts.get("harness") == "imported"
+
 
 @dataclass(eq=False)
 class Series:
@@ -32,10 +36,25 @@ class Series:
     values: list[float] = field(default_factory=list)
     former: dict[str, str] = field(default_factory=dict)  # names, with the last day of each
     shifts: list["Shift"] = field(default_factory=list)
+    follows: "Series | None" = None  # the same bench on the workload that it had before
+    is_superseded: bool = False  # by a later series of the same name
+    toolchain_days: list[str] = field(default_factory=list)  # when benchkit's compilers changed
+
+    @property
+    def join(self) -> tuple[str, float, float] | None:
+        """Return the day that its workload changed, with the values before and after."""
+        if self.follows is None:
+            return None
+        day, old = self.stamps[0].day, self.follows
+        before = [v for at, v in zip(old.stamps, old.values, strict=True) if at.day <= day]
+        return day, (before or old.values[:1])[-1], self.values[0]
 
     @property
     def is_emulated_time(self) -> bool:
         return self.emulated and self.unit != "B"
+
+    def direction(self, harm: float) -> str:
+        return (("slower", "faster") if self.is_speed else ("worse", "better"))[harm < 0]
 
     def harm(self, before: float, after: float) -> float:
         """The same for a time that doubles as for a rate that halves."""
@@ -68,8 +87,18 @@ class Shift:
 
     @property
     def direction(self) -> str:
-        words = ("slower", "faster") if self.series.is_speed else ("worse", "better")
-        return words[self.harm < 0]
+        return self.series.direction(self.harm)
+
+    @property
+    def is_the_toolchains(self) -> bool:
+        """Return whether benchkit's compilers changed within a night of this step."""
+        near = self.series.stamps[max(self.change.end - 1, 0) : self.change.end + 2]
+        return self.is_step and any(each.day in self.series.toolchain_days for each in near)
+
+    @property
+    def commits(self) -> tuple[str | None, str | None]:
+        """Return the last old commit and the first new one, unless no commit is to blame."""
+        return (None, None) if self.is_the_toolchains else (self.since.commit, self.at.commit)
 
     @property
     def coincides(self) -> list[str]:
@@ -80,6 +109,7 @@ class Shift:
         found = [
             f"renamed from {n}" for n, day in self.series.former.items() if day == self.since.day
         ]
+        found += ["a change of benchkit's toolchain"] * self.is_the_toolchains
         for at, when in ((end, ""), (end - 1, ", a night earlier"), (end + 1, ", a night later")):
             if 0 < at < len(stamps):
                 found += (each + when for each in _differences(stamps[at - 1], stamps[at]))

@@ -74,7 +74,12 @@ class CommandBuilder:
             program=cache.store([msgspec.json.encode(invocation)]),
             weights=cache.store([]),
             threads=bench.threads,
-            facts={"memory_bytes": needed, "sizes": sizes, "gate": invocation.gate},
+            facts={
+                "memory_bytes": needed,
+                "sizes": sizes,
+                "gate": invocation.gate,
+                "checked": bool(invocation.expect),
+            },
             runtime=bench.runtime,
             runner=Runner(stopwatch.build_stopwatch(self._recipe)),
             files=files,

@@ -12,7 +12,7 @@ from benchkit.config.toml import Table
 from benchkit.paths import user_path
 from benchkit.readings import SECONDS
 
-_FILE = Path("manifests", "thresholds.toml")
+FILE = Path("manifests", "thresholds.toml")
 _UNITS = {**SECONDS, "B": 1, "kB": 1e3, "MB": 1e6, "GB": 1e9, "KiB": 2**10, "MiB": 2**20}
 _UNITS |= {"KB": 1e3, "GiB": 2**30, "tok/s": 1}
 _AMOUNT = re.compile(r"\s*(\d+\.?\d*(?:[eE][-+]?\d{1,2})?|\.\d+)\s*(\S+)\s*")
@@ -21,7 +21,7 @@ _MOST_PERCENT = 1000
 
 @functools.cache
 def shipped_thresholds() -> Thresholds:
-    return _read(SHIPPED / _FILE, Thresholds(k=0, default=Floor()))
+    return _read(SHIPPED / FILE, Thresholds(k=0, default=Floor()))
 
 
 def read_thresholds(path: Path) -> Thresholds:
@@ -32,7 +32,7 @@ def read_thresholds(path: Path) -> Thresholds:
 def project_thresholds(project: Project, flag: str | None) -> Thresholds:
     if flag is not None:
         return read_thresholds(user_path(flag))
-    own = project.root / _FILE
+    own = project.root / FILE
     return read_thresholds(own) if own.exists() else shipped_thresholds()
 
 

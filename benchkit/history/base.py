@@ -54,12 +54,21 @@ def find_base(
     return Base(base, day, {commit: n for n, commit in enumerate(ancestors)}, note, is_latest)
 
 
-def main_line(repository: Repository, remote: str) -> dict[str, int]:
-    """The main branch's first-parent commits, by how far each lies behind its tip."""
-    tips = _tips(repository, default_branch(repository, remote), remote)
+def main_line(repository: Repository, remote: str, tip: str | None = None) -> dict[str, int]:
+    """Return how far each first-parent commit lies behind `tip`, or the main branch's tip."""
+    tips = [tip] if tip else _tips(repository, default_branch(repository, remote), remote)
     tips = tips or list(filter(None, [repository.commit("HEAD")]))
     lines = sorted((_ancestors(repository, tip) for tip in tips), key=len)
     return {commit: n for n, commit in enumerate(lines[-1] if lines else ())}
+
+
+def unmerged_head(repository: Repository, remote: str) -> str | None:
+    """Return the commit that is checked out, unless it is known to be on the main branch."""
+    head, tips = (
+        repository.commit("HEAD"),
+        _tips(repository, default_branch(repository, remote), remote),
+    )
+    return None if any(head in _ancestors(repository, tip) for tip in tips) else head
 
 
 def default_branch(repository: Repository, remote: str | None) -> str:

@@ -6,15 +6,23 @@ from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from benchkit.analysis import rule
+from benchkit.analysis import gate, rule
 from benchkit.analysis.comparison import PAIRS, Baseline, Board, Comparison, Mishap, Row
 from benchkit.analysis.thresholds import Thresholds
-from benchkit.analysis.verdict import IMPROVED, REGRESSED, SIMILAR, UNJUDGED, Verdict
-from benchkit.history import rows
+from benchkit.analysis.verdict import IMPROVED, SIMILAR, UNJUDGED, Verdict
+from benchkit.history import coverage, rows
 from benchkit.history.base import Base
-from benchkit.history.fleet import board_names, silent_boards
+from benchkit.history.fleet import board_names, missing_boards
 from benchkit.history.formats.outside import MODE
-from benchkit.history.series import Place, differences, place_of, suite_of
+from benchkit.history.policy import Policy
+from benchkit.history.series import (
+    Place,
+    differences,
+    place_of,
+    settings_of,
+    suite_of,
+    why_incomparable,
+)
 from benchkit.history.stored import History
 from benchkit.history.window import Window, read_window
 from benchkit.readings import is_secondary
@@ -32,7 +40,11 @@ class Referee:
 
     history: History
     base: Base
-    limits: Thresholds
+    policy: Policy
+
+    @property
+    def limits(self) -> Thresholds:
+        return self.policy.limits
 
     def window(self, result: Result, names: Collection[str], judged: Collection[str]) -> Window:
         speed = [name for name in names if not is_secondary(name)]
@@ -41,13 +53,13 @@ class Referee:
     def verdict(self, window: Window, result: Result, name: str, metric: Metric) -> Verdict:
         if rows.is_emulated_time(result, metric):
             return rows.EMULATED
-        values = window.values(name, metric)
+        latest = window.latest(name)
+        reason = why_incomparable(latest[1], metric) if latest else None
+        values = window.values(name, _as_at_base(window, name, metric))
         verdict = rule.judge(name, values, metric.value, metric.better, self.limits, metric.unit)
-        if verdict.baseline is None and (difference := window.difference(name, metric)):
-            return Verdict(UNJUDGED, None, None, difference)
-        if verdict.status in (REGRESSED, IMPROVED) and rows.is_disturbed(result, metric):
-            return replace(verdict, status=UNJUDGED, reason="its measurement was disturbed")
-        return verdict
+        if verdict.baseline is None and window.has(name):
+            return Verdict(UNJUDGED, None, None, reason or "all its earlier values were disturbed")
+        return rows.as_disturbed(verdict) if rows.is_disturbed(result, metric) else verdict
 
     def compare(self, results: Sequence[Result], expected: Sequence[str] = ()) -> Comparison:
         groups: dict[Place, list[Result]] = defaultdict(list)
@@ -71,7 +83,7 @@ class Referee:
             boards,
             self.base.commit,
             head,
-            silent_boards(self.history, results, expected),
+            missing_boards(self.history, self.policy, results, boards, expected),
             [],
             notes,
         )
@@ -91,13 +103,18 @@ class Referee:
         window = window or self.window(last, found, judged)
         board = Board(name, baseline=window.baseline(last), emulated=last.emulated)
         board.label, board.failed = self.limits.devices.get(name, ""), rows.failures(results)
-        board.skipped = rows.mishaps(problem for each in results for problem in each.skipped)
+        board.target = last.target
+        board.skipped, lost = rows.skipped_and_lost(results)
+        board.lost = [self._marked(each, last, self.base.commit, self.base.day) for each in lost]
         for key, given in found.items():
             if not self.limits.ignores(key):
                 self._add(board, window, key, given)
+            elif self.limits.newly_ignores(key) and rows.is_speed(key, given[-1][1].unit):
+                ignored = Mishap(key, "this change has the thresholds ignore it")
+                board.lost.append(self._marked(ignored, last, self.base.commit, self.base.day))
         if not (board.failed or any(each.metrics for each in results)):
             board.failed.append(Mishap(last.task, "it measured nothing"))
-        board.vanished = rows.vanished(_lineup(window, results), found, board, self.limits)
+        board.lost += self._lost_since_last_run(window, results, found)
         board.notes = list(dict.fromkeys(board.notes)) + _stale_series(board, window, found)
         if last.emulated:
             board.notes.append(rows.EMULATED_NOTE)
@@ -116,28 +133,54 @@ class Referee:
             return
         if len(plain) > 1 and not is_secondary(key):
             board.notes.append("Some values came in more than one result. The latest counts.")
+        run, earlier = window.latest(key) or (None, None)
+        since = (run.commit, run.day) if run else (self.base.commit, self.base.day)
         verdict = self.verdict(window, result, key, metric)
-        if paired := self._paired(board, key, given, verdict):
-            board.rows.append(paired)
-        elif verdict.reason != rule.NO_HISTORY:
-            board.rows.append(rows.row_of(key, metric, verdict))
-        elif not is_secondary(key):
-            board.new.append(key)
+        row = rows.row_of(key, metric, verdict, earlier=earlier)
+        if paired := self._paired(board, key, given, row):
+            row, since = paired, (self.base.commit, self.base.day)
+        elif earlier and (lost := rows.unit_change(key, earlier, metric)):
+            board.lost.append(self._marked(lost[0], result, *since))
+            return
+        elif verdict.reason == rule.NO_HISTORY:
+            board.new += [] if is_secondary(key) else [key]
+            return
+        board.rows.append(self.policy.accepted.marked(row, board.target, *since))
 
-    def _paired(
-        self, board: Board, key: str, given: Sequence[Given], verdict: Verdict
-    ) -> Row | None:
-        """Pairs overrule the history only if they were run against the merge base."""
+    def _paired(self, board: Board, key: str, given: Sequence[Given], plain: Row) -> Row | None:
+        """Return the row from pairs with the base, unless the history's `plain` row is to count."""
         for _, metric in reversed(given):
             if paired := rows.paired_row(key, metric):
                 if (other := rows.paired_with(metric)) not in (None, self.base.commit):
                     board.notes.append(
                         f"Its A/B pairs were against {str(other)[:10]}{str(other)[40:]}, not the "
-                        "merge base, so they count only where the history has no verdict."
+                        "merge base, so they cannot clear what the history finds slower."
                     )
-                    return paired if verdict.status == UNJUDGED else None
-                return None if _leaves_it_to(paired, verdict) else paired
+                    is_open = plain.status == UNJUDGED or gate.concern(paired)
+                    return paired if is_open and not gate.concern(plain) else None
+                return None if _leaves_it_to(paired, plain) else paired
         return None
+
+    def _lost_since_last_run(
+        self, window: Window, results: Sequence[Result], measured: Collection[str]
+    ) -> list[Mishap]:
+        """Return the speeds that these results' suites had when they last ran, and now lack."""
+        lost: dict[str, Mishap] = {}
+        for result in results:
+            suite = None if result.task in GATES else suite_of(result)
+            if suite is None or (lineup := window.lineups.get(suite)) is None:
+                continue
+            # The base's own bundle says what it had, better than an older run can.
+            if self.base.commit and settings_of(result).get("base_bundle") == self.base.commit:
+                continue
+            owed, run = lineup.owed_by(result), lineup.run
+            for each in coverage.lost_speeds(owed, measured, results, self.limits):
+                lost[each.name] = self._marked(each, result, run.commit, run.day)
+        return list(lost.values())
+
+    def _marked(self, lost: Mishap, result: Result, commit: str | None, day: str) -> Mishap:
+        reason = self.policy.accepted.reason(result.target, lost.name, commit, day)
+        return Mishap(lost.name, lost.reason, accepted=reason)
 
     def _why_no_history(self, window: Window, result: Result) -> str:
         place = place_of(result)
@@ -158,23 +201,22 @@ class Referee:
         return f"{self.history.branch.name} has no earlier run of it.{others}"
 
 
-def _lineup(window: Window, results: Sequence[Result]) -> set[str]:
-    """The metrics that these results' suites had when they last ran."""
-    before = set[str]()
-    for result in results:
-        suite = None if result.task in GATES else suite_of(result)
-        if suite and suite not in window.lineups and result.continues and result.task == "bench":
-            suite = ("", "")  # its imported history's
-        before |= window.lineups[suite][1] if suite in window.lineups else set()
-    return before
+def _as_at_base(window: Window, name: str, metric: Metric) -> Metric:
+    """Return the metric with the workload that the base ran under its name, to look up values."""
+    _, earlier = window.latest(name) or (None, None)
+    if earlier is None or earlier.workload is None or why_incomparable(earlier, metric):
+        return metric
+    return replace(metric, workload=earlier.workload)
 
 
-def _leaves_it_to(paired: Row, verdict: Verdict) -> bool:
-    """Pairs that ran out of time yield to the history, but only where they lean the same way."""
-    if paired.status != UNJUDGED or verdict.status == UNJUDGED:
+def _leaves_it_to(paired: Row, plain: Row) -> bool:
+    """Return whether pairs that ran out of time agree with the history, and so yield to it."""
+    if paired.status != UNJUDGED or plain.status == UNJUDGED:
         return False
-    lean = -paired.harm if verdict.status == IMPROVED else paired.harm
-    return verdict.status == SIMILAR or lean >= math.log1p(verdict.threshold or 0)
+    if plain.status == SIMILAR:
+        return not gate.concern(paired)
+    lean = -paired.harm if plain.status == IMPROVED else paired.harm
+    return lean >= math.log1p(plain.threshold or 0)
 
 
 def _stale_series(board: Board, window: Window, found: Mapping[str, Sequence[Given]]) -> list[str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import median
 
 from benchkit import cache
+from benchkit.history.ancestry import MainLine
 from benchkit.history.formats.outside import MODE
 from benchkit.history.layout import target_for
 from benchkit.history.series import Place, place_of
@@ -20,9 +21,9 @@ _COLUMNS_AFTER = ("commit", "dirty", "complete", "id", "metric", "value", "unit"
 Days = dict[str, dict[str, list[float]]]  # values by day, then by metric
 
 
-def _runs(history: History) -> Iterator[Run]:
+def _runs(history: History, *, with_future: bool = False) -> Iterator[Run]:
     for target in history.targets():
-        yield from history.read(reversed(list(history.files(target))))
+        yield from history.read(reversed(list(history.files(target, with_future=with_future))))
 
 
 def _tidy(value: float) -> float:
@@ -36,7 +37,7 @@ def export_csv(history: History, folder: Path) -> list[Path]:
         with partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
             table = csv.writer(file)
             table.writerow(_COLUMNS + _COLUMNS_AFTER)
-            for run in _runs(history):
+            for run in _runs(history, with_future=True):
                 facts = (run.started, run.target, place_of(run).board, run.triple, run.mode)
                 kind = (run.emulated, run.task, run.origin, run.commit, run.dirty, run.complete)
                 cells = [_cell(each) for each in (*facts, *kind, run.id)]
@@ -57,8 +58,9 @@ def _cell(value: str | bool | None) -> str:
 def export_tract(history: History, folder: Path) -> list[Path]:
     """The layout has no flags, so it gets only clean runs on real boards, and one value a day."""
     places: dict[Place, Days] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
+    line = MainLine(history.branch.repository, history.branch.remote)
     for run in _runs(history):
-        if run.is_clean and not run.emulated:
+        if not (run.emulated or line.why_unusable(run)):
             place = _place(run)
             for name, each in run.readings().items():
                 if not each.is_disturbed:

@@ -2,44 +2,102 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
-from datetime import UTC, date, datetime, timedelta
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
-from benchkit.analysis.comparison import Mishap
+from benchkit.analysis.comparison import Board, Mishap
+from benchkit.config.project import Project
+from benchkit.config.switches import why_off
+from benchkit.config.target import load_target
+from benchkit.errors import InputError
 from benchkit.history.formats.outside import MODE
 from benchkit.history.layout import target_for
-from benchkit.history.series import Place, targets_of
-from benchkit.history.stored import History
+from benchkit.history.policy import Policy
+from benchkit.history.series import Place, differences, place_of, targets_of
+from benchkit.history.stored import IMPORT, History, Run
 from benchkit.result import Result
 
-_ACTIVE_DAYS = 14  # a board with a run this near to the newest of all is expected to report
-_LAST_RUNS = 8
+LATE_DAYS = 2  # after which a board that is measured every night has missed a night
+_RETIRED_DAYS = 30
+_MOST_RUNS = 1000  # that are searched for a board's last scheduled one
 
 
-def silent_boards(
-    history: History, results: Sequence[Result], expected: Sequence[str]
+def missing_boards(
+    history: History,
+    policy: Policy,
+    results: Sequence[Result],
+    boards: Sequence[Board],
+    expected: Sequence[str],
 ) -> list[Mishap]:
-    heard = {
-        target for each in results if each.metrics or each.failed for target in targets_of(each)
-    }
-    silent = [
-        Mishap(name, "it was expected", fails_gate=True)
-        for name in dict.fromkeys(expected)
-        if target_for(name) not in heard
-    ]
-    if expected or not (absent := [t for t in history.targets() if t not in heard]):
-        return silent
-    newest = (next(history.files(each), None) for each in history.targets())
-    latest = date.fromisoformat(max((file.day for file in newest if file), default="2000-01-01"))
-    since = str(min(latest, datetime.now(UTC).date()) - timedelta(_ACTIVE_DAYS))
-    for target in absent:
-        files = itertools.takewhile(lambda file: file.day >= since, history.files(target))
-        for run in history.read(itertools.islice(files, _LAST_RUNS)):
-            # Somebody's laptop is not part of the fleet.
-            if run.is_clean and not run.emulated and (run.origin, target) != ("manual", "local"):
-                silent.append(Mishap(target, f"its last recorded run was on {run.day}"))
-                break
-    return silent
+    """Return the boards that these results should have measured, and did not.
+
+    Those are the `expected` ones, or by default every board that has had a scheduled run and has
+    not been retired. A result that is emulated, or of another series, does not stand for one.
+    """
+    sent: dict[str, list[Result]] = {}
+    for result in (each for each in results if each.metrics or each.failed):
+        for target in targets_of(result):
+            sent.setdefault(target, []).append(result)
+    judged = {board.target for board in boards if board.compared}
+    missing = []
+    for name in dict.fromkeys(expected or history.targets()):
+        own = sent.get(target := target_for(name), [])
+        if expected and not own:
+            missing.append(Mishap(name, "it was expected", fails_gate=True))
+        elif judged.isdisjoint(each.target for each in own):
+            missing += _missing(history, policy, target, own)
+    return missing
+
+
+def late_boards(history: History, policy: Policy, measured: Sequence[str]) -> list[Mishap]:
+    """Return the boards that have missed their scheduled runs, but for those that were measured."""
+    since = str(datetime.now(UTC).date() - timedelta(LATE_DAYS))
+    others = (each for each in history.targets() if each not in measured)
+    return [found for each in others for found in _missing(history, policy, each, [], since)]
+
+
+def retirement(history: History, policy: Policy, run: Run) -> str:
+    """Return why the board of which this was the last run is no longer measured, or ""."""
+    try:
+        target = load_target(Project(history.branch.repository.root), run.target)
+        turned_off = why_off(target.name, target.groups, target.enabled)
+    except InputError:  # its file may be another machine's
+        turned_off = why_off(run.target, (), True)
+    return turned_off or policy.accepted.reason(run.target, None, run.commit, run.day)
+
+
+def is_scheduled(run: Run) -> bool:
+    """Return whether a run makes its board part of the fleet. One made by hand does not."""
+    return run.origin in ("nightly", "import") and run.task != IMPORT and not run.emulated
+
+
+def _missing(
+    history: History, policy: Policy, target: str, own: Sequence[Result], since: str = "9999"
+) -> list[Mishap]:
+    last = next(filter(is_scheduled, _newest_runs(history, target)), None)
+    if last is None or last.day >= since or any(place_of(e) == place_of(last) for e in own):
+        return []
+    reason = f"its last scheduled run was on {last.day}"
+    if own and all(each.emulated for each in own):
+        reason = f"it ran under an emulator, and {reason}"
+    elif own:
+        unlike = "; ".join(differences(place_of(last), place_of(own[-1])))
+        reason = f"its result is of another series ({unlike})"
+    retired = retirement(history, policy, last)
+    # A board that was retired long ago is no longer worth a line.
+    if retired and last.day < str(datetime.now(UTC).date() - timedelta(_RETIRED_DAYS)):
+        return []
+    return [Mishap(target, reason, fails_gate=True, accepted=retired)]
+
+
+def _newest_runs(history: History, target: str) -> Iterator[Run]:
+    """Yield them a few at a time, as the first is usually the one that is wanted."""
+    files = itertools.islice(history.files(target), _MOST_RUNS)
+    while some := list(itertools.islice(files, 8)):
+        for file, content in history.contents(some):
+            with suppress(InputError):  # whoever judges that board names the file
+                yield history.parse(file, content)
 
 
 def board_names(places: Sequence[Place]) -> dict[Place, str]:

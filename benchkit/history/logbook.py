@@ -9,11 +9,13 @@ from typing import Any
 from benchkit.analysis.timeline import Series, Stamp
 from benchkit.config.renames import Renames
 from benchkit.history.comparing import GATES
+from benchkit.history.coverage import speeds_of
 from benchkit.history.formats.outside import MODE
 from benchkit.history.layout import RunFile
-from benchkit.history.series import Place
+from benchkit.history.series import Place, Suite, is_new_toolchain, suite_of, why_incomparable
 from benchkit.history.stored import Reading, Run
 from benchkit.readings import is_secondary
+from benchkit.result import Metric
 
 _THREADED = re.compile(rb'"([^"]+_(?:t\d+|mt))": ?\{')
 _OF_THE_BOARD = {"kernel": "kernel", "governor": "governor", "kernels": "kernel family"}
@@ -32,6 +34,11 @@ class Logbook:
         self.distance: int | None = None  # of its newest commit, from the main branch's tip
         # By task and by what sets it apart from others of that task; the newest come last.
         self.snapshots: dict[tuple[str, object], RunFile] = {}
+        self.latest_days: dict[str, str] = {}  # of the newest value of each name
+        self._last: dict[str, Reading] = {}
+        self._speeds: dict[Suite, dict[str, Stamp]] = {}  # when each was last measured
+        self._lost: dict[Suite, dict[str, Stamp]] = {}
+        self._toolchains: dict[Series, object] = {}
         self._series: dict[_Key, Series] = {}
         self._today: dict[Series, tuple[Stamp, list[float]]] = {}
 
@@ -50,6 +57,11 @@ class Logbook:
         readings = renames.applied(stored)
         self.names.update(stored)
         self.distance = self.distance if distance is None else distance
+        if run.task not in GATES:
+            self._last |= readings
+            self.latest_days |= dict.fromkeys(readings, run.day)
+        if run.origin == "nightly" and run.task == "bench":
+            self._note_coverage(run, readings, stamp)
         for name, each in readings.items():
             if each.disturbed or each.labels.disturbed or not math.isfinite(each.value):
                 continue
@@ -58,6 +70,12 @@ class Logbook:
                 series = self._series[key] = Series(
                     "", name, each.unit, each.better, each.workload, is_speed, run.emulated
                 )
+            if series.stamps and each.labels.toolchain is not None:
+                earlier = self._toolchains.get(series)
+                series.toolchain_days += [run.day] * is_new_toolchain(
+                    earlier, each.labels.toolchain
+                )
+            self._toolchains[series] = each.labels.toolchain
             if series.stamps and series.stamps[-1].day == run.day:
                 self._add_again(series, stamp, each.value)
             else:
@@ -67,6 +85,21 @@ class Logbook:
             key = _key(renames.trail(old)[-1], stored[old])
             if key in self._series:
                 self._series[key].former[old] = run.day
+
+    def latest(self, name: str) -> Metric | None:
+        """Return the newest value of that name, even if it was disturbed."""
+        found = self._last.get(name)
+        return found.as_metric() if found and math.isfinite(found.value) else None
+
+    def lost(self) -> dict[str, Stamp]:
+        """Return the speeds that a suite's last nightly lacked, and when each was last measured."""
+        return {name: stamp for names in self._lost.values() for name, stamp in names.items()}
+
+    def _note_coverage(self, run: Run, readings: Mapping[str, Reading], stamp: Stamp) -> None:
+        if (suite := suite_of(run)) is not None:
+            known = self._speeds.setdefault(suite, {})
+            self._lost[suite] = {name: at for name, at in known.items() if name not in readings}
+            known |= dict.fromkeys(speeds_of(run, readings), stamp)
 
     def _add_again(self, series: Series, stamp: Stamp, value: float) -> None:
         """A day's value is the median of its runs at its last commit."""
@@ -90,10 +123,22 @@ class Logbook:
 
     def keep(self, pattern: re.Pattern[str] | None) -> None:
         """Ends the reading. A series is found by its old names too."""
+        self._link_workloads()
         for each in sorted(self._series.values(), key=lambda each: each.metric):
             if pattern is None or any(map(pattern.search, (each.metric, *each.former))):
                 each.board = self.name
                 self.series.append(each)
+
+    def _link_workloads(self) -> None:
+        """Join each series to the one that had its name before it."""
+        last: dict[str, tuple[Series, Metric]] = {}
+        for key, series in sorted(self._series.items(), key=lambda e: e[1].stamps[-1].day):
+            like = Metric(0, series.unit, "lower", (), series.workload, {"threads": key[3]})
+            if found := last.get(series.metric):
+                found[0].is_superseded = True
+                if found[0].unit == series.unit and not why_incomparable(found[1], like):
+                    series.follows = found[0]
+            last[series.metric] = series, like
 
 
 def _key(name: str, reading: Reading) -> _Key:

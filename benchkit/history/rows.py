@@ -1,18 +1,23 @@
 """From a metric and its verdict to a row of a comparison."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 
 from benchkit.analysis.comparison import HISTORY, PAIRS, REPEATS, Board, Mishap, Row
-from benchkit.analysis.thresholds import Thresholds
 from benchkit.analysis.verdict import IMPROVED, REGRESSED, SIMILAR, UNJUDGED, Verdict
 from benchkit.readings import is_secondary
 from benchkit.result import Metric, Problem, Result
 
 EMULATED_NOTE = "It ran emulated: outputs were checked, and times are not judged."
 EMULATED = Verdict(UNJUDGED, None, None, "an emulated time is not the board's speed")
+_NEW_WORKLOAD = "its workload (model, inputs or arguments) changed"
+_NO_DIRECTION = (
+    'which way is better is not known. State it as `better = "higher"` or "lower" in a '
+    '[[bench.metric]], or as "better" in its JSON line'
+)
 
 
 def is_emulated_time(result: Result, metric: Metric) -> bool:
@@ -23,34 +28,88 @@ def is_disturbed(result: Result, metric: Metric) -> bool:
     return any(each.get("disturbed") for each in (_labels(metric), metric.unknown, result.unknown))
 
 
-def row_of(name: str, metric: Metric, verdict: Verdict, evidence: str = HISTORY) -> Row:
+def as_disturbed(verdict: Verdict) -> Verdict:
+    """Return the verdict on a disturbed value. It keeps its figures, for the gate to weigh."""
+    if verdict.status in (REGRESSED, IMPROVED):
+        return replace(verdict, status=UNJUDGED, reason="its measurement was disturbed")
+    return verdict
+
+
+def is_speed(name: str, unit: str) -> bool:
+    return not is_secondary(name) and unit != "B"
+
+
+def is_checked(metric: Metric) -> bool:
+    """Return whether the output was checked. A command's is by `expect`, another tool's never."""
+    if "bench" in (labels := _labels(metric)):
+        return bool(labels.get("checked"))
+    return metric.workload is not None
+
+
+def has_direction(metric: Metric) -> bool:
+    return _labels(metric).get("direction") != "unknown"
+
+
+def unit_change(name: str, earlier: Metric, now: Metric) -> list[Mishap]:
+    """Return a speed as lost if it has another unit, as the two values cannot be compared."""
+    if is_speed(name, earlier.unit) and len({earlier.unit, now.unit} - {""}) > 1:
+        return [Mishap(name, f"its unit was {earlier.unit}, and is {now.unit}")]
+    return []
+
+
+def row_of(
+    name: str,
+    metric: Metric,
+    verdict: Verdict,
+    evidence: str = HISTORY,
+    earlier: Metric | None = None,
+) -> Row:
+    """Return the row for a verdict. `earlier` is a value that it was held against."""
     if evidence == HISTORY and "repeats" in _labels(metric):
         evidence = REPEATS
-    return Row(
+    workloads = {metric.workload, earlier and earlier.workload} - {None}
+    row = Row(
         metric=name,
         unit=metric.unit,
         better=metric.better,
-        is_speed=not is_secondary(name) and metric.unit != "B",
+        is_speed=is_speed(name, metric.unit),
         before=verdict.baseline,
         after=metric.value,
         threshold=verdict.threshold,
         status=verdict.status,
         reason=verdict.reason,
         evidence=evidence,
+        note=_NEW_WORKLOAD if len(workloads) > 1 and verdict.baseline is not None else "",
+        is_checked=is_checked(metric),
+    )
+    return _either_way(row, metric)
+
+
+def _either_way(row: Row, metric: Metric) -> Row:
+    """Return the row with any change taken for the worse, if no direction is known to be better."""
+    if has_direction(metric) or row.status == SIMILAR or row.before is None:
+        return row
+    return msgspec.structs.replace(
+        row,
+        better="lower" if row.after >= row.before else "higher",
+        status=REGRESSED if row.status == IMPROVED else row.status,
+        note="; ".join(filter(None, [row.note, _NO_DIRECTION])),
     )
 
 
 def paired_row(name: str, metric: Metric) -> Row | None:
-    """What `ab` found, if it ran and left its label whole."""
+    """Return what `ab` found, if it ran and left its label whole."""
     label: Any = _labels(metric).get("ab")
     try:
         fields = {key: label[key] for key in ("status", "reason", "threshold", "pairs", "interval")}
+        fields |= {"before": label["base"], "after": label["head"]}
+        fields["note"] = _NEW_WORKLOAD if label.get("new_workload") else ""
         plain = row_of(name, metric, EMULATED, PAIRS)
-        given = msgspec.structs.asdict(plain) | fields
-        row = msgspec.convert(given | {"before": label["base"], "after": label["head"]}, Row)
+        row = msgspec.convert(msgspec.structs.asdict(plain) | fields, Row)
     except (TypeError, KeyError, msgspec.ValidationError):
         return None
-    return row if row.status in (REGRESSED, IMPROVED, SIMILAR, UNJUDGED) else None
+    is_known = row.status in (REGRESSED, IMPROVED, SIMILAR, UNJUDGED)
+    return _either_way(row, metric) if is_known else None
 
 
 def paired_with(metric: Metric) -> str | None:
@@ -64,7 +123,8 @@ def paired_board(result: Result) -> Board:
     head = (result.commit[:10] if result.commit else "the tree") + " with changes" * result.dirty
     base = str(result.settings.get("base"))
     name = f"{result.target}: {head} against {base if '.' in base else base[:10]}"
-    board = Board(name, failed=failures([result]), skipped=mishaps(result.skipped))
+    board = Board(name, failed=failures([result]), target=result.target)
+    board.skipped, board.lost = skipped_and_lost([result])
     if result.emulated:
         board.emulated, board.notes = True, [EMULATED_NOTE]
     else:
@@ -93,20 +153,7 @@ def failures(results: Sequence[Result]) -> list[Mishap]:
     return mishaps(problem for each in results for problem in each.failed) + cut
 
 
-def vanished(
-    before: Iterable[str], after: Collection[str], board: Board, limits: Thresholds
-) -> list[str]:
-    """The metrics that have gone, and that no failure or skip on the board accounts for."""
-    explained = {each.name for each in (*board.failed, *board.skipped)}
-    return sorted(
-        name
-        for name in before
-        if not (name in after or is_secondary(name) or limits.ignores(name))
-        and explained.isdisjoint((name, bench_of(name)))
-    )
-
-
-def bench_of(metric: str) -> str:
-    """A failed or skipped bench is named without the reading."""
-    parts = metric.split(".")
-    return ".".join(parts[:2] + parts[3:]) if len(parts) == 4 else metric
+def skipped_and_lost(results: Sequence[Result]) -> tuple[list[Mishap], list[Mishap]]:
+    """Return what was skipped, and apart from that, what a paired base does measure."""
+    problems = [each for result in results for each in result.skipped]
+    return mishaps(e for e in problems if not e.lost), mishaps(e for e in problems if e.lost)

@@ -4,8 +4,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
 from benchkit.history.layout import target_for
+from benchkit.measure.metrics import METHOD, OWN_TOOLCHAIN
 from benchkit.names import thread_suffix
-from benchkit.result import Result
+from benchkit.result import Metric, Result
+
+Suite = tuple[str, ...]
+_CHOOSE_BENCHES = ("manifest", "runtimes", "skip_cpu", "skip_runtimes", "default_runtimes")
 
 
 class _Run(Protocol):
@@ -42,37 +46,46 @@ def place_of(run: _Run) -> Place:
     return Place(run.target, board, run.mode, run.triple, run.emulated)
 
 
-def suite_of(run: _Run) -> tuple[str, str] | None:
-    """Runs of one suite should have the same benches. None for a run that was filtered."""
-    settings = _settings(run)
+def suite_of(run: _Run) -> Suite | None:
+    """Return what runs that should have the same benches share, or None for a filtered run."""
+    settings = settings_of(run)
     if run.origin == "import":
-        return "", ""
-    return (
-        None
-        if settings.get("filter") or settings.get("partial")
-        else (run.task, str(settings.get("manifest")))
-    )
+        return ()
+    chosen = (str(settings.get(key)) for key in _CHOOSE_BENCHES)
+    return None if settings.get("filter") else (run.task, *chosen)
 
 
 def ladder_suffixes(run: _Run) -> tuple[str, ...]:
     """How the names end of the series that `--threads-ladder` added to its suite."""
-    ladder = _settings(run).get("threads_ladder")
+    ladder = settings_of(run).get("threads_ladder")
     rungs = [each for each in ladder if isinstance(each, int)] if isinstance(ladder, list) else []
     return tuple(filter(None, map(thread_suffix, rungs)))
 
 
-def _settings(run: _Run) -> Mapping[str, Any]:
+def settings_of(run: _Run) -> Mapping[str, Any]:
     return run.settings if isinstance(run.settings, Mapping) else {}
 
 
-def thread_change(earlier: object, now: object) -> str | None:
-    """Return why values with these `threads` labels are of different series, or None.
+def why_incomparable(earlier: Metric, now: Metric) -> str | None:
+    """Return why a difference between two values says nothing of the user's code, or None.
 
-    A series on all cores keeps its name when the number of those cores changes.
+    A new workload is the user's own change, and is no such reason.
     """
-    if earlier == now or None in (earlier, now):
+    old, new = earlier.labels.get("threads"), now.labels.get("threads")
+    if old != new and None not in (old, new):
+        return f"its number of threads was {old}, and is {new}"
+    if earlier.workload is None or now.workload is None:  # another tool's
         return None
-    return f"its number of threads was {earlier}, and is {now}"
+    if earlier.workload.partition(METHOD)[2] != now.workload.partition(METHOD)[2]:
+        return "benchkit measures it in another way now"
+    if is_new_toolchain(earlier.labels.get("toolchain"), now.labels.get("toolchain")):
+        return "benchkit's toolchain has changed, so a step is no commit's doing"
+    return None
+
+
+def is_new_toolchain(earlier: object, now: object) -> bool:
+    """Return whether these `toolchain` labels show a change of benchkit's own compilers."""
+    return now not in (None, earlier) and OWN_TOOLCHAIN not in (earlier, now)
 
 
 def differences(earlier: Place, now: Place) -> list[str]:
@@ -99,7 +112,7 @@ def precedes(earlier: Result, result: Result, metric: str) -> bool:
     if metric not in earlier.metrics:
         return False
     old, new = earlier.metrics[metric], result.metrics[metric]
-    if thread_change(old.labels.get("threads"), new.labels.get("threads")):
+    if why_incomparable(old, new):
         return False
     is_same = old.workload == new.workload and place_of(earlier) == place_of(result)
     return is_same or is_continued(earlier, result)

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 import msgspec
@@ -15,7 +15,7 @@ from benchkit.history.blobs import BlobReader
 from benchkit.history.branch import DataBranch
 from benchkit.history.layout import RunFile
 from benchkit.names import thread_suffix
-from benchkit.result import require_format
+from benchkit.result import Metric, require_format
 
 IMPORT = "import"  # the task of a day taken from a tract history
 _ALL_CORES = thread_suffix(0)
@@ -25,6 +25,10 @@ _BATCH = 128  # runs that are held in memory at once
 class _Labels(msgspec.Struct, frozen=True, gc=False):
     disturbed: Any = False
     threads: Any = None
+    toolchain: Any = None
+    bench: Any = None
+    checked: Any = None
+    direction: Any = None
 
 
 class Reading(msgspec.Struct, gc=False):
@@ -38,6 +42,11 @@ class Reading(msgspec.Struct, gc=False):
     @property
     def is_disturbed(self) -> bool:
         return bool(self.disturbed or self.labels.disturbed)
+
+    def as_metric(self) -> Metric:
+        labels = {k: v for k, v in msgspec.structs.asdict(self.labels).items() if v is not None}
+        better = "higher" if self.better == "higher" else "lower"
+        return Metric(self.value, self.unit, better, (), self.workload, labels)
 
 
 class _Version(msgspec.Struct):
@@ -82,7 +91,8 @@ class Run(msgspec.Struct):
         for name, reading in found.items():
             # Stored runs may have the label on a bench's speeds alone.
             if name.endswith(_ALL_CORES) and reading.labels.threads is None:
-                reading.labels = _Labels(reading.labels.disturbed, self.board.get("physical_cores"))
+                threads = self.board.get("physical_cores")
+                reading.labels = msgspec.structs.replace(reading.labels, threads=threads)
         return found
 
 
@@ -128,10 +138,16 @@ class History:
     def targets(self) -> list[str]:
         return layout.targets(self.branch.repository, self.tips)
 
-    def files(self, target: str) -> Iterator[RunFile]:
-        """Newest first. Where a day was imported again with other values, only the last counts."""
-        seen = set()
+    def files(self, target: str, *, with_future: bool = False) -> Iterator[RunFile]:
+        """Yield a target's runs, newest first.
+
+        Where a day was imported again with other values, only the last counts. A run that a wrong
+        clock has dated in the future would pass for the newest, and is left out.
+        """
+        seen, tomorrow = set(), str(datetime.now(UTC).date() + timedelta(1))
         for file in layout.newest_first(self.branch.repository, self.tips, target):
+            if file.day > tomorrow and not with_future:
+                continue
             key = (file.day, file.id.split("-")[1]) if file.id.startswith(f"{IMPORT}-") else file.id
             if key not in seen:
                 seen.add(key)

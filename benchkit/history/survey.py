@@ -9,7 +9,7 @@ from datetime import date, timedelta
 from benchkit.analysis.thresholds import Thresholds
 from benchkit.analysis.timeline import Series, Shift, find_shifts
 from benchkit.errors import InputError
-from benchkit.history.base import main_line
+from benchkit.history.ancestry import MainLine
 from benchkit.history.formats.outside import MODE
 from benchkit.history.layout import RunFile, target_for
 from benchkit.history.logbook import Logbook
@@ -38,10 +38,14 @@ def survey(
     targets: Sequence[str],
     pattern: re.Pattern[str] | None = None,
     days: int | None = None,
+    tip: str | None = None,
 ) -> Survey:
-    """`days` counts back from the newest run of these targets."""
+    """Return these targets' series, along the main branch or the first parents of `tip`.
+
+    `days` counts back from the newest run of these targets.
+    """
     found, books = Survey(), dict[Place, Logbook]()
-    line = main_line(history.branch.repository, history.branch.remote)
+    line = MainLine(history.branch.repository, history.branch.remote, tip)
     since, waiting = _first_day(history, targets, days), [*targets]
     for target in waiting:
         for file, content in history.contents(_oldest_first(history, target, since)):
@@ -55,7 +59,7 @@ def survey(
                 if reason := _why_not(run, line, book):
                     found.left_out[reason] += 1
                 else:
-                    book.add(run, history.renames, line.get(run.commit or ""))
+                    book.add(run, history.renames, line.distances.get(run.commit or ""))
             except InputError as fault:
                 found.faults.append(str(fault))
         # A target's old nights may be in another folder.
@@ -91,13 +95,10 @@ def _oldest_first(history: History, target: str, since: str) -> Iterator[RunFile
     return reversed(files)
 
 
-def _why_not(run: Run, line: Mapping[str, int], book: Logbook) -> str | None:
-    if not run.is_clean:
-        return "of uncommitted changes" if run.dirty else "disturbed or cut short"
-    distance = line.get(run.commit or "")
-    # A shallow clone knows few commits, and a nightly is trusted to have run the right one.
-    if run.commit and distance is None and run.origin == "manual":
-        return "made by hand at commits that this clone's main branch lacks"
+def _why_not(run: Run, line: MainLine, book: Logbook) -> str | None:
+    if reason := line.why_unusable(run):
+        return reason
+    distance = line.distances.get(run.commit or "")
     if distance is not None and book.distance is not None and distance > book.distance:
         return "of a commit older than one already measured"
     return None

@@ -10,17 +10,19 @@ from statistics import median
 
 from benchkit.analysis.comparison import Baseline
 from benchkit.analysis.rule import RUNS
+from benchkit.history.ancestry import why_unusable
 from benchkit.history.base import Base
+from benchkit.history.coverage import Lineup, speeds_of
 from benchkit.history.formats.outside import MODE
 from benchkit.history.layout import RunFile
 from benchkit.history.series import (
     Place,
+    Suite,
     is_continued,
-    ladder_suffixes,
     place_of,
     suite_of,
     targets_of,
-    thread_change,
+    why_incomparable,
 )
 from benchkit.history.stored import History, Reading, Run
 from benchkit.result import Metric, Result
@@ -40,16 +42,15 @@ class Night:
         found = self.readings.get(name)
         if found is None or found.disturbed or found.labels.disturbed:  # inline, for speed
             return None
-        is_same = found.workload == metric.workload and found.unit == metric.unit
-        is_same = is_same and found.labels.threads is None
-        return found.value if is_same or not self.difference(found, metric) else None
-
-    def difference(self, found: Reading, metric: Metric) -> str | None:
         if found.unit != metric.unit and found.unit and metric.unit:
-            return f"its unit was {found.unit}, and is {metric.unit}"
-        if found.workload != metric.workload and not self.is_continued:
-            return "its workload (model, inputs or parameters) differs from the history's"
-        return thread_change(found.labels.threads, metric.labels.get("threads"))
+            return None
+        if self.is_continued:
+            return found.value
+        if found.workload != metric.workload:
+            return None
+        labels = found.labels
+        is_plain = labels.threads is None and "toolchain" not in metric.labels
+        return found.value if is_plain or not why_incomparable(found.as_metric(), metric) else None
 
 
 @dataclass
@@ -58,16 +59,24 @@ class Window:
     others: Counter[Place] = field(default_factory=Counter)  # usable, but for their series
     unusable: Counter[str] = field(default_factory=Counter)
     is_cut_short: bool = False
-    # By suite: the last day that it ran on, and the metrics that it had.
-    lineups: dict[tuple[str, str], tuple[str, set[str]]] = field(default_factory=dict)
+    lineups: dict[Suite, Lineup] = field(default_factory=dict)
 
     def note_lineup(self, night: Night) -> None:
         """Runs come newest first."""
-        if suite := suite_of(night.run):
-            day, names = self.lineups.setdefault(suite, (night.run.day, set()))
-            if day == night.run.day:
-                added = ladder_suffixes(night.run)
-                names.update(name for name in night.readings if not name.endswith(added))
+        if (suite := suite_of(night.run)) is not None:
+            lineup = self.lineups.setdefault(suite, Lineup(night.run))
+            if lineup.run.day == night.run.day:
+                lineup.speeds |= speeds_of(night.run, night.readings)
+
+    def latest(self, name: str) -> tuple[Run, Metric] | None:
+        """Return the newest undisturbed value of that name, whatever its series, with its run."""
+        for night in (night for nights in reversed(self.days) for night in nights):
+            if (found := night.readings.get(name)) and not found.is_disturbed:
+                return night.run, found.as_metric()
+        return None
+
+    def has(self, name: str) -> bool:
+        return any(name in night.readings for nights in self.days for night in nights)
 
     def last_night(self, name: str, metric: Metric) -> Night | None:
         nights = (night for nights in reversed(self.days) for night in nights)
@@ -78,13 +87,6 @@ class Window:
             nights[0].value(name, metric) if len(nights) == 1 else _day_value(nights, name, metric)
             for nights in self.days
         ]
-
-    def difference(self, name: str, metric: Metric) -> str | None:
-        """Why a name that the history has gives no values."""
-        for night in (night for nights in reversed(self.days) for night in nights):
-            if found := night.readings.get(name):
-                return night.difference(found, metric) or "all its earlier values were disturbed"
-        return None
 
     def baseline(self, result: Result, last: Night | None = None) -> Baseline | None:
         if not self.days:
@@ -147,7 +149,7 @@ def _scan(
         if run.day <= base.day or run.commit in base.distances:
             misses += 0.1 if run.origin == "pr" else 1  # a busy day can have a hundred of those
         continued = is_continued(run, result)
-        if reason := _why_unusable(run, base):
+        if reason := why_unusable(run, base.distances):
             window.unusable[reason] += 1
         elif not continued and place_of(run) != place:
             window.others[place_of(run)] += 1
@@ -181,16 +183,6 @@ def _is_copy(night: Night, result: Result) -> bool:
         return False
     values = {name: each.value for name, each in night.readings.items()}
     return values == {name: each.value for name, each in result.metrics.items()}
-
-
-def _why_unusable(run: Run, base: Base) -> str | None:
-    if not run.is_clean:
-        if run.origin == "pr" or run.task == "ab":
-            return "of pull requests or of ab"
-        return "of uncommitted changes" if run.dirty else "disturbed or cut short"
-    if run.commit is not None and run.commit not in base.distances:
-        return "at commits that are not the base or its first-parent ancestors"
-    return None
 
 
 def _by_day(nights: list[Night]) -> list[list[Night]]:

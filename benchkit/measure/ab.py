@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from benchkit import console
+from benchkit.config.renames import Renames
 from benchkit.measure.deployment import Deployment
-from benchkit.measure.metrics import clash, speeds
-from benchkit.measure.pairs import Bounds, Contest, match, run_pairs
+from benchkit.measure.metrics import bench_metrics, clash, size_metrics
+from benchkit.measure.pairs import Bounds, Contest, lost_coverage, match, run_pairs
 from benchkit.measure.recorder import Recorder
 from benchkit.measure.sample import Budget, take_sample
 from benchkit.result import Metric, Problem
@@ -18,19 +19,19 @@ def undecided(deadline: float) -> str:
 
 
 def run_ab(
-    recorder: Recorder, base: Deployment, bounds: Bounds, budget: Budget, deadline: float
+    recorder: Recorder,
+    base: Deployment,
+    bounds: Bounds,
+    budget: Budget,
+    deadline: float,
+    renames: Renames,
 ) -> None:
     head = recorder.deployment
     gates = [each for each in head.bundle.benches if each.is_gate]
-    matched = match(base, [each for each in head.bundle.benches if each not in gates])
+    matched = match(base, [each for each in head.bundle.benches if each not in gates], renames)
     for bench, why in matched.items():
         if isinstance(why, str):
             recorder.skip(Problem(str(bench.name), why))
-    known = {str(each.name) for each in head.bundle.benches}
-    known |= {each.name for each in (*head.bundle.skipped, *head.bundle.failed)}
-    for name in (str(each.name) for each in base.bundle.benches):
-        if name not in known:
-            recorder.skip(Problem(name, "only the base has it"))
     contests = [each for each in matched.values() if isinstance(each, Contest)]
     for gate in gates:  # it has no time, and only the head has to pass it
         recorder.note(take_sample(head, gate, budget))
@@ -55,8 +56,11 @@ def run_ab(
                 saved = recorder.seconds
         reason = undecided(deadline)
     finally:
-        for name, why in (pair for each in contests for pair in each.unpaired.items()):
-            recorder.skip(Problem(name, why))
+        for contest in contests:
+            for name in sorted(contest.unpaired.keys() - contest.lost):
+                recorder.skip(Problem(name, contest.unpaired[name]))
+        for problem in lost_coverage(base.bundle.benches, contests, recorder.result, renames):
+            recorder.skip(problem)
         recorder.save(_metrics(contests, reason))
 
 
@@ -64,7 +68,8 @@ def _metrics(contests: list[Contest], reason: str) -> dict[str, Metric]:
     found = {}
     for contest in contests:
         if labels := contest.labels(reason):
-            for name, metric in speeds(contest.head, contest.samples).items():
+            every = bench_metrics(contest.head, contest.samples) | size_metrics(contest.head)
+            for name, metric in every.items():
                 if name in labels:
                     found[name] = replace(metric, labels={**metric.labels, "ab": labels[name]})
     return found

@@ -8,6 +8,7 @@ from benchkit import console
 from benchkit.analysis.thresholds import Thresholds
 from benchkit.analysis.verdict import SIMILAR, UNJUDGED
 from benchkit.build.bundle import BuiltBench
+from benchkit.config.renames import Renames
 from benchkit.measure import pairs
 from benchkit.measure.ab import undecided
 from benchkit.measure.deployment import Deployment
@@ -55,19 +56,12 @@ class Confirmation:
             self.suite.label(bench, "repeats", dict.fromkeys(names, counts))
 
     def pair_with(
-        self,
-        deploy_base: Callable[[], Deployment],
-        limits: Thresholds,
-        timeout: int,
-        deadline: float,
+        self, base: Deployment, limits: Thresholds, renames: Renames, timeout: int, deadline: float
     ) -> None:
-        """Pairs need no history, so they also take what the history could not judge."""
-        suite = self.suite
-        doubtful = [bench for bench in suite.metrics if self._statuses(bench) - {SIMILAR}]
-        if not doubtful:
-            return
-        base, contests = deploy_base(), []
-        for bench, found in pairs.match(base, doubtful).items():
+        """Alternate every bench with the base, as the history may be older than it, or wrong."""
+        suite, contests = self.suite, []
+        timed = [bench for bench in suite.metrics if not bench.is_gate]
+        for bench, found in pairs.match(base, timed, renames).items():
             if isinstance(found, Contest):
                 contests.append(found)
             else:
@@ -86,3 +80,6 @@ class Confirmation:
                 suite.fail(contest.head, contest.head_fault)
         for contest in contests:
             suite.label(contest.head, "ab", contest.labels(undecided(deadline)))
+        result = suite.recorder.result
+        for problem in pairs.lost_coverage(base.bundle.benches, contests, result, renames):
+            suite.recorder.skip(problem)

@@ -19,6 +19,9 @@ SUITE_TIME = "bundle.bench_runtime"
 COMPILE_TIME = "bundle.compile_time"
 BINARY_SIZE = "binary_size.runner"
 FIRST_TOKEN, PEAK_MEMORY = "time_to_first_token", "peak_memory"  # readings
+# In a workload, what follows this says how benchkit measured, and not what the user asked for.
+METHOD = "@"
+OWN_TOOLCHAIN = "own"  # the `toolchain` label of a command that benchkit's compilers did not build
 _RESIDENT = "rsz_at_model_ready"
 
 
@@ -43,12 +46,22 @@ def _half_range(values: Sequence[float]) -> float:
 
 
 def bench_metrics(bench: BuiltBench, samples: Sequence[Sample]) -> dict[str, Metric]:
+    found = _readings_of(bench, samples)
     if cores := samples[0].confined_to:
         # Its times cannot be compared with those from when it had every core of the board.
-        bench = replace(bench, workload=f"{bench.workload}-on{cores}")
-    labels: dict[str, Any] = (
-        {"bench": str(bench.name)} if bench.is_command else {"kernels": samples[0].kernels}
-    )
+        method = f"{METHOD}{cores}cores"
+        return {n: replace(e, workload=f"{e.workload}{method}") for n, e in found.items()}
+    return found
+
+
+def _readings_of(bench: BuiltBench, samples: Sequence[Sample]) -> dict[str, Metric]:
+    labels: dict[str, Any] = {"kernels": samples[0].kernels}
+    if bench.is_command:
+        labels = {
+            "bench": str(bench.name),
+            "checked": bool(bench.facts.get("checked")),
+            "toolchain": bench.facts.get("toolchain", OWN_TOOLCHAIN),
+        }
     if bench.threads != 1:
         labels |= {"threads": samples[0].threads, "oversubscribed": not samples[0].spins}
     if spoiled := {str(n): each.disturbance for n, each in enumerate(samples) if each.disturbance}:
@@ -74,7 +87,7 @@ def bench_metrics(bench: BuiltBench, samples: Sequence[Sample]) -> dict[str, Met
     for reading, (unit, values) in found.items():
         if known := [value for value in values if value is not None and value >= 0]:
             # The suffix keeps exact counts apart from stored ones that lag, or include Python.
-            suffix = "-own" if reading in (_RESIDENT, PEAK_MEMORY) else ""
+            suffix = f"{METHOD}exact" if reading in (_RESIDENT, PEAK_MEMORY) else ""
             readings[reading] = _median(known, unit, workload + suffix)
     every = {"threads": samples[0].threads} if bench.threads == 0 else {}  # part of the series
     return {

@@ -10,14 +10,17 @@ from typing import Any
 
 from benchkit import console
 from benchkit.analysis import sequential
-from benchkit.analysis.verdict import SIMILAR, UNJUDGED
+from benchkit.analysis.gate import has_grown
+from benchkit.analysis.verdict import REGRESSED, SIMILAR, UNJUDGED
 from benchkit.build.bundle import BuiltBench
+from benchkit.config.renames import Renames
 from benchkit.measure import duet
 from benchkit.measure.deployment import Deployment
-from benchkit.measure.metrics import every_metric, speed_names, speeds
+from benchkit.measure.metrics import bench_metrics, every_metric, size_metrics, speed_names, speeds
 from benchkit.measure.rounds import run_rounds
-from benchkit.measure.sample import Budget, Sample, take_sample
-from benchkit.result import Metric, Problem
+from benchkit.measure.sample import Budget, Excused, Sample, take_sample
+from benchkit.names import bench_of
+from benchkit.result import Metric, Problem, Result
 
 # Short, since the nearer the two sides of a pair are in time, the more noise they share.
 BUDGET = Budget(0.005, 0.02, 3, 600)
@@ -61,6 +64,8 @@ class Track:
         reason = f"the interval lies beyond {self.bounds.margin:.1%}"
         if self.status == SIMILAR:
             reason = f"the interval lies within {self.bounds.resolution:.1%}"
+        # Undecided pairs fail the gate if their median passes this.
+        noticeable = max(self.bounds.resolution, sequential.median_noise(self.ratios))
         return {
             "status": self.status or UNJUDGED,
             "reason": reason if self.status else undecided,
@@ -68,7 +73,7 @@ class Track:
             # From the pairs, so that noise that both sides shared does not show as a change.
             "head": before * math.exp(median(self.ratios)),
             "interval": ends and [round(math.expm1(end), 5) for end in ends],
-            "threshold": self.bounds.margin,
+            "threshold": self.bounds.margin if self.status else noticeable,
             "pairs": len(self.base),
             "base_samples": list(self.base),
             "head_samples": list(self.head),
@@ -91,6 +96,9 @@ class Contest:
     head_fault: Problem | None = None
     metric: str | None = None  # only this one, which need not be a speed
     unpaired: dict[str, str] = field(default_factory=dict)  # why, by metric
+    lost: set[str] = field(default_factory=set)  # those of them that the base has a value for
+    base_samples: list[Sample] = field(default_factory=list)
+    renames: Renames = field(default_factory=Renames)
 
     def values(self, bench: BuiltBench, sample: Sample) -> dict[str, Metric]:
         if self.metric is None:
@@ -106,26 +114,77 @@ class Contest:
     def labels(self, undecided: str) -> dict[str, dict[str, Any]]:
         if self.base_fault or self.head_fault:
             return {}
+        found = {name: track.label(undecided) for name, track in self.tracks.items()}
+        common: dict[str, Any] = {"base_commit": self.revision}
+        if self.base.workload != self.head.workload:
+            common["new_workload"] = True
+        return {name: label | common for name, label in (self._grown() | found).items()}
+
+    def _grown(self) -> dict[str, dict[str, Any]]:
+        """Return a label for each reading besides speed whose median has grown enough to fail."""
+        if self.metric or not self.samples:
+            return {}
+        after = bench_metrics(self.head, self.samples) | size_metrics(self.head)
+        before = bench_metrics(self.base, self.base_samples) | size_metrics(self.base)
         return {
-            name: track.label(undecided) | {"base_commit": self.revision}
-            for name, track in self.tracks.items()
+            name: {
+                "status": REGRESSED,
+                "reason": "by the medians of the pairs",
+                "base": old.value,
+                "head": new.value,
+                "interval": None,
+                "threshold": None,
+                "pairs": len(self.samples),
+            }
+            for name, old in self.renames.applied(before, keep=after).items()
+            if (new := after.get(name)) and has_grown(name, new.unit, old.value, new.value)
         }
 
 
-def match(base: Deployment, benches: Sequence[BuiltBench]) -> dict[BuiltBench, Contest | str]:
-    """A contest for each bench, or why there can be none."""
-    known = {each.name: each for each in base.bundle.benches}
+def match(
+    base: Deployment, benches: Sequence[BuiltBench], renames: Renames
+) -> dict[BuiltBench, Contest | str]:
+    """Return a contest for each bench with the base's of its name, or why there can be none."""
+    timed = [each for each in base.bundle.benches if not each.is_gate]
+    known = {name: each for each in timed for name in _names_of(each, renames)}
     problems = {each.name: each.reason for each in (*base.bundle.skipped, *base.bundle.failed)}
     found: dict[BuiltBench, Contest | str] = {}
     for bench in benches:
-        if (other := known.get(bench.name)) is None:
+        if other := known.get(str(bench.name)):
+            found[bench] = Contest(other, bench, base.bundle.revision, renames=renames)
+        else:
             why = problems.get(str(bench.name))
             found[bench] = f"the base cannot run it: {why}" if why else "the base has no such bench"
-        elif other.workload != bench.workload:
-            found[bench] = "its workload (model, inputs or parameters) differs from the base's"
-        else:
-            found[bench] = Contest(other, bench, base.bundle.revision)
     return found
+
+
+def _names_of(bench: BuiltBench, renames: Renames) -> list[str]:
+    """Return a bench's name, and those that it has been given since."""
+    return [bench_of(each) for each in renames.trail(bench.name.metric("evaltime"))]
+
+
+def lost_coverage(
+    base: Sequence[BuiltBench], contests: Sequence[Contest], result: Result, renames: Renames
+) -> list[Problem]:
+    """Return the benches and metrics that the base measures and the head did not.
+
+    `result` is the head's. A bench that it lists as failed is reported as that.
+    """
+    reasons = {each.name: each.reason for each in result.skipped}
+    measured = {e.base.name for e in contests if not isinstance(e.head_fault, Excused)}
+    failed, lost = {each.name for each in result.failed}, []
+    for bench in base:
+        names = _names_of(bench, renames)
+        if not (bench.is_gate or bench.name in measured or failed.intersection(names)):
+            why = next(filter(None, map(reasons.get, names)), None)
+            reason = f"it was skipped: {why}" if why else "only the base has it"
+            lost.append(Problem(str(bench.name), reason, lost=True))
+    return lost + [
+        Problem(name, each.unpaired[name], lost=True)
+        for each in contests
+        if not (each.head_fault or each.base_fault)
+        for name in sorted(each.lost)
+    ]
 
 
 def run_pairs(
@@ -181,6 +240,7 @@ def _take_pair(
         contest.head_fault = new if isinstance(new, Problem) else None
         return
     contest.samples.append(new)
+    contest.base_samples.append(old)
     ratio = None
     if played:
         ratio = duet.log_ratio(old, new) if order[0] == "base" else -duet.log_ratio(new, old)
@@ -189,6 +249,7 @@ def _take_pair(
     else:
         contest.turns = duet.turns_for(head, contest.head, old, new) if contest.turns is None else 0
     before, after = contest.values(contest.base, old), contest.values(contest.head, new)
+    before = contest.renames.applied(before, keep=after)
     for name in after | before:
         was, now = before.get(name), after.get(name)
         if was and now and now.better == "higher" and now.value <= 0 < was.value:
@@ -197,6 +258,8 @@ def _take_pair(
         elif why := _no_ratio(was, now):
             if name not in contest.tracks:
                 contest.unpaired.setdefault(name, why)
+                if was and was.value > 0:
+                    contest.lost.add(name)
         elif name not in contest.unpaired:
             if name not in contest.tracks:
                 limits = bounds(name, before[name].value)

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 
+from benchkit.analysis import gate
 from benchkit.analysis.comparison import Board, Comparison, Mishap, Row
-from benchkit.analysis.verdict import IMPROVED, REGRESSED, SIMILAR, UNJUDGED
+from benchkit.analysis.verdict import IMPROVED, REGRESSED, SIMILAR
 from benchkit.console import counted
 from benchkit.report import figures, summing_up
-from benchkit.report.markup import Section, code, page, prose, table_head, table_row
+from benchkit.report.markup import Section, code, page, prose, table_head, table_row, verbatim
 from benchkit.report.summing_up import BAD, DOUBTFUL, GOOD, worst_first
 
 # GitHub refuses 65,536. This leaves room for the marker that `comment` adds.
 COMMENT_BYTES = 64_000
 SUMMARY_BYTES = 1_000_000
+_COMMAND_BYTES = 8000
 _SIGNS = {BAD: "🔴", DOUBTFUL: "🟡", GOOD: "🟢"}
 _FIGURES = ("Metric", ">Before", ">After", ">Change", ">Threshold")
 
@@ -49,21 +51,37 @@ def _top(comparison: Comparison) -> str:
 
 def _sections(comparison: Comparison) -> list[Section]:
     boards = comparison.boards
-    slower, faster = worst_first(comparison, REGRESSED), worst_first(comparison, IMPROVED)[::-1]
+    slower = gate.concerns(comparison, gate.SLOWER)
+    doubtful = gate.concerns(comparison, gate.LEANING, gate.TOO_GOOD, gate.GROWN)
     secondary = worst_first(comparison, REGRESSED, IMPROVED, speed=False)
+    secondary = [each for each in secondary if not gate.concern(each[1])]
     worse = sum(row.status == REGRESSED for _, row in secondary)
-    unjudged = worst_first(comparison, UNJUDGED)
+    unjudged = summing_up.undecided(comparison)
+    lost = [(board.name, each) for board in boards for each in board.lost if not each.accepted]
+    missing = [(None, each) for each in comparison.silent if not each.accepted]
     failed = [(board.name, each) for board in boards for each in board.failed]
     skipped = [(board.name, each) for board in boards for each in board.skipped]
     new = [(board, name) for board in boards for name in board.new]
-    vanished = [(board, name) for board in boards for name in board.vanished]
     with_basis = table_head("Board", *_FIGURES, "Basis")
     return [
+        Section("No longer measured", _mishaps(lost), 1),
+        Section("Missing boards", _mishaps(missing), 1),
         Section("", _warnings(comparison), rank=1),
         Section("Speed regressions", _with_basis(slower), 0, with_basis),
-        Section("Improvements", _with_basis(faster), 4, with_basis),
+        Section(
+            "Other changes that fail",
+            [
+                table_row(_short(b), *_figures(r), prose(summing_up.why_it_fails(r)))
+                for b, r in doubtful
+            ],
+            1,
+            table_head("Board", *_FIGURES, "Why"),
+        ),
+        Section("If this is intended", _accept_lines(comparison), 1),
+        Section("Accepted", _accepted(comparison), 2),
+        Section("Too noisy or too new to guard", _noisy(comparison), 3),
+        Section("Improvements", _with_basis(summing_up.improvements(comparison)), 4, with_basis),
         Section("Failed", _mishaps(failed), 2),
-        Section("Boards that sent nothing", _mishaps((None, e) for e in comparison.silent), 2),
         Section(
             f"Unjudged: {len(unjudged):,}",
             [table_row(_short(b), *_figures(row), prose(row.reason)) for b, row in unjudged],
@@ -79,7 +97,6 @@ def _sections(comparison: Comparison) -> list[Section]:
             folded=True,
         ),
         Section(f"New, with no history: {len(new):,}", _names(new), 6, folded=True),
-        Section(f"Vanished: {len(vanished):,}", _names(vanished), 5, folded=True),
         Section(f"Skipped: {len(skipped):,}", _mishaps(skipped), 6, folded=True),
         Section(
             "Boards",
@@ -118,9 +135,34 @@ def _figures(row: Row) -> list[str]:
 
 
 def _with_basis(rows: Sequence[tuple[Board, Row]]) -> list[str]:
+    return [table_row(_short(board), *_figures(row), prose(_basis(row))) for board, row in rows]
+
+
+def _basis(row: Row) -> str:
+    return "; ".join(filter(None, [summing_up.basis(row), row.note]))
+
+
+def _accept_lines(comparison: Comparison) -> list[str]:
+    if not (commands := summing_up.accept_commands(comparison)):
+        return []
+    block = verbatim("\n".join(commands), _COMMAND_BYTES)
+    return [f"Run this with your reason, and commit the file that it writes:\n\n{block}".rstrip()]
+
+
+def _accepted(comparison: Comparison) -> list[str]:
     return [
-        table_row(_short(board), *_figures(row), prose(summing_up.basis(row)))
-        for board, row in rows
+        f"- {code(name, in_table=False)}"
+        + f" on {code(board, in_table=False)}" * (board != name)
+        + f": {prose(finding)}. Reason: {prose(reason)}"
+        for board, name, finding, reason in summing_up.accepted(comparison)
+    ]
+
+
+def _noisy(comparison: Comparison) -> list[str]:
+    return [
+        f"- {code(row.metric, in_table=False)} on {code(board.name, in_table=False)}: "
+        f"a slowdown of up to {figures.share(share)} would pass"
+        for board, row, share in gate.noisy_rows(comparison)
     ]
 
 
@@ -134,7 +176,7 @@ def _mishaps(found: Iterable[tuple[str | None, Mishap]]) -> list[str]:
 
 
 def _names(found: Iterable[tuple[Board, str]]) -> list[str]:
-    """A bench is new or gone on most boards at once, so it is named once."""
+    """A bench is new on most boards at once, so it is named once."""
     boards: dict[str, list[str]] = {}
     for board, name in found:
         boards.setdefault(name, []).append(code(board.name, in_table=False))

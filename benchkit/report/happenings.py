@@ -10,6 +10,7 @@ from benchkit.console import counted
 from benchkit.report import figures
 
 _MOST_NAMED = 4
+_JOIN = ("date", "before", "after")
 
 
 def some(names: Sequence[str], separator: str = ", ") -> str:
@@ -34,11 +35,20 @@ def describe_shift(shift: Shift) -> str:
         f"{change.kind} {when}",
         size_of(shift),
         f"{figures.quantity(change.before, unit)} → {figures.quantity(change.after, unit)}",
-        commit_range(shift.since.commit, shift.at.commit),
+        commit_range(*shift.commits),
         f"undone {shift.undone}" if shift.undone else "",
         f"coincides with {some(shift.coincides, '; ')}" if shift.coincides else "",
     ]
     return "  ".join(filter(None, parts))
+
+
+def describe_join(series: Series) -> str | None:
+    if series.join is None:
+        return None
+    day, before, after = series.join
+    values = " → ".join(figures.quantity(each, series.unit) for each in (before, after))
+    size = figures.share(after / before - 1, "+") if before > 0 else ""
+    return "  ".join(filter(None, [f"new workload {day}", size, values]))
 
 
 def tally(event: Event) -> str:
@@ -71,7 +81,7 @@ def shift_document(shift: Shift) -> dict[str, Any]:
         "kind": shift.change.kind,
         "date": shift.at.day,
         "since": shift.since.day,
-        "commits": [shift.since.commit, shift.at.commit],
+        "commits": list(shift.commits),
         "before": float(f"{shift.change.before:.6g}"),
         "after": float(f"{shift.change.after:.6g}"),
         "size": round(min(shift.change.size, 1e300), 5),
@@ -101,6 +111,7 @@ def series_document(series: Series) -> dict[str, Any]:
         "speed": series.is_speed,
         "emulated": series.emulated,
         "former_names": list(series.former),
+        "workload_change": series.join and dict(zip(_JOIN, series.join, strict=True)),
         "steps": [shift_document(each) for each in series.shifts if each.is_step],
         "drifts": [shift_document(each) for each in series.shifts if not each.is_step],
     }

@@ -61,6 +61,8 @@ def _print_series(shown: Sequence[Series], file: TextIO) -> None:
         last, day = figures.quantity(each.values[-1], each.unit), each.stamps[-1].day
         notes = [f"until {day}"] * (day < newest) + [f"was {name}" for name in each.former]
         say(file, "  ".join([each.metric.ljust(names), line.rjust(width), last, *notes]))
+        if join := happenings.describe_join(each):
+            say(file, "  " + (join if is_unicode else join.replace("→", "->")), "yellow")
         for shift in each.shifts:
             text = happenings.describe_shift(shift)
             style = "dim" if shift.undone else _STYLES[shift.direction]

@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TextIO
 
+from benchkit.analysis import gate
 from benchkit.analysis.comparison import Board, Comparison
 from benchkit.analysis.events import Event
 from benchkit.analysis.timeline import Shift
 from benchkit.analysis.verdict import IMPROVED, REGRESSED
 from benchkit.errors import Status, worst
 from benchkit.report import figures, happenings
-from benchkit.report.summing_up import worst_first
+from benchkit.report.summing_up import improvements
 from benchkit.report.tables import print_table, say
-from benchkit.report.verdicts import cells_of, print_headline
+from benchkit.report.verdicts import cells_of, print_headline, print_objections
 from benchkit.result import Result
 
 _TASKS = ("bench", "smoke", "hwbench")
@@ -98,7 +99,8 @@ def print_nightly(
 ) -> None:
     say(file)
     print_table([_row(each) for each in outcomes], left=1 + len(_TASKS), file=file)
-    if changes := [*worst_first(comparison, REGRESSED), *worst_first(comparison, IMPROVED)]:
+    failing = gate.concerns(comparison, gate.SLOWER, gate.LEANING, gate.TOO_GOOD, gate.GROWN)
+    if changes := [*failing, *improvements(comparison)]:
         say(file)
         print_table([{"board": b.name, **cells_of(row)} for b, row in changes], left=3, file=file)
     say(file)
@@ -106,7 +108,8 @@ def print_nightly(
         say(file, line, "yellow")
     for line in [*(line for each in outcomes for line in _problems(each)), *faults]:
         say(file, line, "red")
-    if comparison.boards:
+    if comparison.boards or comparison.silent:
+        print_objections(comparison, file)
         print_headline(comparison, file)
     whole = sum(_state(each.results.get("bench")) == "ok" for each in outcomes)
     kept = f"; {recorded}" if recorded and any(each.results for each in outcomes) else ""

@@ -2,9 +2,11 @@
 
 from typing import TextIO
 
+from benchkit.analysis import gate
 from benchkit.analysis.comparison import PAIRS, Board, Comparison, Row
 from benchkit.analysis.verdict import IMPROVED, REGRESSED, UNJUDGED
 from benchkit.console import counted
+from benchkit.invocation import program
 from benchkit.report import figures, summing_up
 from benchkit.report.summing_up import BAD, DOUBTFUL, GOOD
 from benchkit.report.tables import print_table, say
@@ -23,7 +25,7 @@ def print_verdicts(comparison: Comparison, file: TextIO, *, problems: bool = Tru
     for board in comparison.boards:
         say(file)
         say(file, _heading(board), "bold")
-        shown = [row for row in board.rows if row.is_speed or row.status in (REGRESSED, IMPROVED)]
+        shown = [row for row in board.rows if _is_shown(row)]
         if shown:
             say(file)
             shown.sort(key=lambda row: not row.is_speed)
@@ -36,7 +38,42 @@ def print_verdicts(comparison: Comparison, file: TextIO, *, problems: bool = Tru
             say(file, f"FAILED {each.name}: {each.reason}", "bold red")
     for note in comparison.notes:
         say(file, note, "yellow")
+    print_objections(comparison, file)
     print_headline(comparison, file)
+
+
+def print_objections(comparison: Comparison, file: TextIO) -> None:
+    """Print what the gate objects to beyond a table's figures, and how to accept it."""
+
+    def on(board: str, name: str) -> str:
+        return f"{name} on {board}" if len(comparison.boards) > 1 and board != name else name
+
+    for board, row, share in gate.noisy_rows(comparison)[:_MOST_NAMES]:
+        unseen = f"a slowdown of up to {figures.share(share)} would pass"
+        say(file, f"too noisy or too new to guard {on(board.name, row.metric)}: {unseen}", "yellow")
+    for name, metric, finding, reason in summing_up.accepted(comparison):
+        say(file, f"accepted {on(name, metric)}: {finding}. Reason: {reason}")
+    for board in comparison.boards:
+        for row in (each for each in board.rows if not each.accepted):
+            if why := summing_up.why_it_fails(row):
+                style = "red" if gate.concern(row) else "yellow"
+                say(file, f"{on(board.name, row.metric)}: {why}", style)
+        for each in (each for each in board.lost if not each.accepted):
+            say(file, f"LOST {on(board.name, each.name)}: {each.reason}", "bold red")
+    for each in (each for each in comparison.silent if not each.accepted):
+        say(file, f"MISSING {each.name}: {each.reason}", "bold red")
+    print_accept_commands(comparison, file)
+
+
+def print_accept_commands(comparison: Comparison, file: TextIO) -> None:
+    if commands := summing_up.accept_commands(comparison):
+        say(file, "If this is intended, run this with your reason, and commit the file it writes:")
+        for command in commands:
+            say(file, f"  {program()} {command.partition(' ')[2]}")
+
+
+def _is_shown(row: Row) -> bool:
+    return bool(row.is_speed or row.status in (REGRESSED, IMPROVED) or gate.concern(row))
 
 
 def _heading(board: Board) -> str:
@@ -50,7 +87,7 @@ def _heading(board: Board) -> str:
 def cells_of(row: Row) -> dict[str, str]:
     return {
         "metric": row.metric,
-        "verdict": row.status,
+        "verdict": "accepted" if row.accepted else row.status,
         "before": figures.quantity(row.before, row.unit),
         "after": figures.quantity(row.after, row.unit),
         "change": figures.change(row),
@@ -62,12 +99,11 @@ def cells_of(row: Row) -> dict[str, str]:
 
 def _print_remarks(board: Board, file: TextIO) -> None:
     for row in board.rows:
-        if row.is_speed and row.status == UNJUDGED:
+        if row.is_speed and row.status == UNJUDGED and not gate.concern(row):
             say(file, f"unjudged {row.metric}: {row.reason}", "yellow")
-    for label, names in (("new", board.new), ("vanished", board.vanished)):
-        if names:
-            more = f", and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-            say(file, f"{label}: {', '.join(names[:_MOST_NAMES])}{more}")
+    if names := board.new:
+        more = f", and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+        say(file, f"new: {', '.join(names[:_MOST_NAMES])}{more}")
     if board.baseline and board.baseline.is_stale:
         say(file, f"{board.name}: {summing_up.staleness(board.baseline)}", "yellow")
     for note in board.notes:

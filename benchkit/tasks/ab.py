@@ -8,12 +8,14 @@ from typing import TextIO
 
 from benchkit import console
 from benchkit.analysis.comparison import Comparison
+from benchkit.analysis.gate import exit_status
 from benchkit.boards.access import Access
 from benchkit.boards.probe import Probe
 from benchkit.build.archive import SUFFIX
 from benchkit.build.bundle import Bundle
 from benchkit.errors import InputError, Status
 from benchkit.history import rows
+from benchkit.history.policy import read_policy
 from benchkit.measure import pairs
 from benchkit.measure.ab import run_ab
 from benchkit.measure.deployment import deploy
@@ -23,7 +25,7 @@ from benchkit.measure.sample import EMULATED
 from benchkit.paths import user_path
 from benchkit.report.verdicts import print_verdicts
 from benchkit.result import Result
-from benchkit.tasks.bundles import archive_for
+from benchkit.tasks.bundles import archive_for, chosen_like
 from benchkit.tasks.confirming import parse_deadline
 from benchkit.tasks.outlets import Outlets
 from benchkit.tasks.running import Stage, measure_target
@@ -75,12 +77,18 @@ def ab_targets(
 def _ab(selection: Selection, access: Access, options: Options, outlets: Outlets) -> Status:
     target, base, bases = access.target, options.base, list[Bundle]()
     budget = (EMULATED if access.emulated else pairs.BUDGET).within(target.bench_timeout)
+    policy = read_policy(selection.project, None, selection.commit)
     # Under an emulator one pair checks the outputs, and more would show nothing of the board.
     deadline = 0 if access.emulated else options.deadline
 
     def build(probe: Probe) -> Bundle:
         if isinstance(base, Path):
-            bases.append(fitted(archive_for(target, base).suite, probe.room))
+            bases.append(
+                fitted(
+                    chosen_like(archive_for(target, base).suite, target, selection.pattern, None),
+                    probe.room,
+                )
+            )
         else:
             console.progress(f"building the base, {base[:10]}")
             bases.append(replace(selection, commit=base).build(target, probe))
@@ -90,11 +98,13 @@ def _ab(selection: Selection, access: Access, options: Options, outlets: Outlets
     def measure(recorder: Recorder) -> None:
         head = recorder.deployment
         deployed = deploy(access, head.board, head.probe, bases[-1])
-        run_ab(recorder, deployed, options.bounds, budget, deadline)
+        run_ab(recorder, deployed, options.bounds, budget, deadline, policy.renames)
 
     def judge(result: Result, file: TextIO) -> Status:
-        print_verdicts(comparison := Comparison([rows.paired_board(result)]), file)
-        return comparison.status(gate=options.gate, needs_verdict=False)
+        board, revision = rows.paired_board(result), bases[-1].revision
+        policy.accepted.mark(board, revision, result.started[:10])
+        print_verdicts(comparison := Comparison([board]), file)
+        return exit_status(comparison, gate=options.gate)
 
     settings = {
         "base": base.name if isinstance(base, Path) else base,

@@ -14,6 +14,7 @@ from benchkit.boards.access import Access
 from benchkit.boards.probe import Probe
 from benchkit.boards.visit import Visit
 from benchkit.build.bundle import BuiltBench, Bundle
+from benchkit.config.renames import Renames
 from benchkit.errors import BenchkitError, InputError, Status, suggest
 from benchkit.git import GitError, Repository
 from benchkit.measure import pairs
@@ -177,7 +178,7 @@ class _Search:
             old = deploy(self.access, new.board, new.probe, bases[-1])
             budget = pairs.BUDGET.within(target.bench_timeout)
             bench, unit = self._bench(new, head)
-            if isinstance(contest := pairs.match(old, [bench])[bench], str):
+            if isinstance(contest := pairs.match(old, [bench], Renames())[bench], str):
                 raise _Unusable(head, f"{contest.rstrip('.')}.")
             contest.metric = self.metric
             for _ in pairs.run_pairs(old, new, [contest], lambda *_: bounds, budget, self.deadline):

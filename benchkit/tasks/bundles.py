@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchkit.build.archive import SUFFIX, Archive, read_archive
-from benchkit.build.bundle import Bundle
+from benchkit.build.bundle import BuiltBench, Bundle
+from benchkit.build.tree import is_due
 from benchkit.config.target import Target
 from benchkit.errors import InputError
 from benchkit.names import filter_pattern
@@ -27,14 +28,25 @@ def archive_for(target: Target, place: Path) -> Archive:
     return found
 
 
-def narrowed(bundle: Bundle, target: Target, pattern: str | None) -> Bundle:
+def chosen_like(base: Bundle, target: Target, pattern: str | None, origin: str | None) -> Bundle:
+    """Return the base with only the benches that the head's flags would have had it run."""
+    chosen = _chosen(base, target, pattern)
+    due = (each for each in chosen if is_due(base.when.get(str(each.name)), origin))
+    return replace(base, benches=tuple(due))
+
+
+def _chosen(bundle: Bundle, target: Target, pattern: str | None) -> tuple[BuiltBench, ...]:
     wanted = filter_pattern(pattern)
-    benches = tuple(
+    return tuple(
         each
         for each in bundle.benches
         if each.name.matches(wanted, list(each.facts.get("laps", ["evaltime"])))
         and each.is_among(target.choice)
     )
+
+
+def narrowed(bundle: Bundle, target: Target, pattern: str | None) -> Bundle:
+    wanted, benches = filter_pattern(pattern), _chosen(bundle, target, pattern)
     skipped, failed = (
         tuple(each for each in problems if wanted.search(each.name))
         for problems in (bundle.skipped, bundle.failed)

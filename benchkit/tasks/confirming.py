@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import TextIO
 
 from benchkit.analysis.comparison import Board, Comparison
+from benchkit.analysis.gate import exit_status
 from benchkit.boards.access import Access
 from benchkit.errors import InputError, Status
 from benchkit.history.comparing import Referee
 from benchkit.history.window import Window
 from benchkit.measure.confirming import Confirmation
-from benchkit.measure.deployment import Deployment, deploy
+from benchkit.measure.deployment import deploy
 from benchkit.measure.metrics import speed_names, speeds
 from benchkit.measure.room import fitted
 from benchkit.measure.sample import NATIVE
@@ -18,7 +19,7 @@ from benchkit.measure.suite import Suite
 from benchkit.paths import user_path
 from benchkit.report.verdicts import print_verdicts
 from benchkit.result import Metric, Result
-from benchkit.tasks.bundles import archive_for
+from benchkit.tasks.bundles import archive_for, chosen_like
 from benchkit.tasks.judging import open_referee
 from benchkit.tasks.outlets import Outlets
 from benchkit.tasks.selection import Selection
@@ -102,14 +103,13 @@ class Trial:
         confirmation = Confirmation(suite, status)
         suite.run(rounds, finished=confirmation.retry)
         confirmation.measure_later()
-        if (base := self._base) and not blank.emulated:
+        if self._base and not blank.emulated:
             head, target = suite.recorder.deployment, self._access.target
-
-            def deploy_base() -> Deployment:
-                return deploy(self._access, head.board, head.probe, fitted(base, head.probe.room))
-
-            timeout = NATIVE.within(target.bench_timeout).timeout_seconds
-            confirmation.pair_with(deploy_base, referee.limits, timeout, self._comparing.deadline)
+            chosen = chosen_like(self._base, target, blank.settings.get("filter"), blank.origin)
+            base = deploy(self._access, head.board, head.probe, fitted(chosen, head.probe.room))
+            timeout, policy = NATIVE.within(target.bench_timeout).timeout_seconds, referee.policy
+            deadline = self._comparing.deadline
+            confirmation.pair_with(base, policy.limits, policy.renames, timeout, deadline)
 
     def verdicts(self, result: Result) -> Board:
         return self._comparing.referee.board(result.target, [result], [result.id], self._window)
@@ -118,4 +118,4 @@ class Trial:
         referee, board = self._comparing.referee, self.verdicts(result)
         comparison = Comparison([board], notes=[referee.base.note] if referee.base.note else [])
         print_verdicts(comparison, file, problems=False)
-        return comparison.status(gate=self._comparing.gate, needs_verdict=False)
+        return exit_status(comparison, gate=self._comparing.gate)

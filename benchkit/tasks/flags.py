@@ -21,6 +21,7 @@ from benchkit.tasks.shared_flags import Flags
 
 _INTERRUPTED = 130
 _REPEATABLE = ("target", "id", "set", "shape", "expect", "subject", "dim", "workload", "lane")
+_REPEATABLE_IN = (("report", "results"), ("accept", "name"))  # by task
 _SWITCHED = {"nightly", "build", "deploy", "bench", "smoke", "hwbench", "ab"}
 _SWITCHED |= {"append", "compare", "comment", "engines", "versus", "profile", "bisect"}
 _HELP = {
@@ -131,7 +132,7 @@ def task(body: Callable[..., Status]) -> Task[Any]:
         run,
         name=name,
         help={flag: as_started(texts.get(f"{name}.{flag}") or texts[flag]) for flag in flags},
-        iterable=[e for e in flags if e in _REPEATABLE or (name, e) == ("report", "results")],
+        iterable=[e for e in flags if e in _REPEATABLE or (name, e) in _REPEATABLE_IN],
         auto_shortflags=False,  # otherwise --host would take -h
     )
 

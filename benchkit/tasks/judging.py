@@ -3,23 +3,25 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from benchkit import cache, console
 from benchkit.analysis.comparison import Comparison
+from benchkit.analysis.gate import exit_status
 from benchkit.config.project import Project
-from benchkit.config.thresholds import project_thresholds
 from benchkit.errors import InputError, Status
 from benchkit.history.base import find_base
 from benchkit.history.branch import DataBranch
 from benchkit.history.comparing import Referee
 from benchkit.history.diffing import diff
 from benchkit.history.formats.reading import Labels, gather
+from benchkit.history.policy import read_policy
 from benchkit.history.stored import History
 from benchkit.paths import user_path
 from benchkit.report import artifact
 from benchkit.report.comment import SUMMARY_BYTES, render_comment, render_summary
-from benchkit.report.verdicts import print_headline, print_verdicts
+from benchkit.report.verdicts import print_accept_commands, print_headline, print_verdicts
 from benchkit.result import Result
 
 
@@ -29,9 +31,10 @@ def open_referee(
     if base is not None and not base.strip():
         raise InputError("--base is empty. Give a branch or a commit, or leave the flag out.")
     repository = branch.repository
-    limits = project_thresholds(Project(repository.root, repository), thresholds)
     found = find_base(repository, base, head, None if offline else branch.remote)
-    return Referee(History.open(branch, fetch=not offline), found, limits)
+    policy = read_policy(Project(repository.root, repository), thresholds, head, found.commit)
+    history = replace(History.open(branch, fetch=not offline), renames=policy.renames)
+    return Referee(history, found, policy)
 
 
 def compare_results(
@@ -66,8 +69,10 @@ def compare_results(
     else:
         sys.stdout.buffer.write(text.encode())
     add_to_summary(lambda room: render_summary(comparison, room))
-    print_headline(comparison, sys.stdout if path else sys.stderr)
-    return comparison.status(gate=gate)
+    terminal = sys.stdout if path else sys.stderr
+    print_accept_commands(comparison, terminal)
+    print_headline(comparison, terminal)
+    return exit_status(comparison, gate=gate)
 
 
 def comment_file(path: Path) -> Path:
@@ -100,10 +105,10 @@ def add_to_summary(render: Callable[[int], str]) -> None:
 def diff_results(a: str | None, b: str | None, thresholds: str | None, gate: bool) -> Status:
     if not (a and b):
         raise InputError("give --a FILE and --b FILE: the result before, and the one after.")
-    limits = project_thresholds(Project.here(), thresholds)
-    comparison = Comparison([diff(_one_result("--a", a), _one_result("--b", b), limits)])
+    policy = read_policy(Project.here(), thresholds)
+    comparison = Comparison([diff(_one_result("--a", a), _one_result("--b", b), policy)])
     print_verdicts(comparison, sys.stdout)
-    return comparison.status(gate=gate, needs_verdict=not comparison.boards[0].rows)
+    return exit_status(comparison, gate=gate)
 
 
 def _one_result(flag: str, name: str) -> Result:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from benchkit import cache, console
 from benchkit.analysis.comparison import Comparison
+from benchkit.analysis.gate import exit_status
 from benchkit.boards.access import Access
 from benchkit.boards.visit import Visit
 from benchkit.config.project import Project
@@ -17,6 +18,8 @@ from benchkit.disk import describe_os_error
 from benchkit.errors import BenchkitError, InputError, Status, worst
 from benchkit.history.comparing import Referee
 from benchkit.history.courier import Courier
+from benchkit.history.fleet import late_boards
+from benchkit.history.stored import History
 from benchkit.history.window import Window
 from benchkit.report.nightly import Outcome, print_nightly
 from benchkit.result import Result
@@ -28,7 +31,7 @@ from benchkit.tasks.outlets import Outlets
 from benchkit.tasks.running import take_result
 from benchkit.tasks.selection import Selection, describe_fault
 from benchkit.tasks.smoke import smoke_stage
-from benchkit.tasks.surveying import nightly_news
+from benchkit.tasks.surveying import review_history
 
 SAMPLES, TIMEOUT = 5, 4 * 3600
 
@@ -41,6 +44,7 @@ class Night:
     smoke: bool
     gate: hwbench.Options | None
     thresholds: str | None
+    is_whole_fleet: bool  # no --target was given
 
 
 @dataclass(frozen=True)
@@ -98,12 +102,21 @@ def run_nightly(night: Night, accesses: Sequence[Access], refused: Sequence[Outc
     elif courier.fault:
         faults.append(f"{courier.fault} The next nightly sends them.")
     where = f"recorded on {branch.name}" + f", and pushed to {branch.remote}" * outlets.push
+    policy, news = comparing.referee.policy, list[str]()
     comparison = Comparison([each.verdicts for each in outcomes if each.verdicts])
-    news = nightly_news(branch, outcomes, comparing.referee.limits)
+    try:
+        history = History.open(branch, fetch=False)
+        news = review_history(history, outcomes, policy)
+        if night.is_whole_fleet:
+            tried = [each.target for each in (*outcomes, *refused)]
+            comparison.silent = late_boards(history, policy, tried)
+    except (BenchkitError, OSError) as fault:
+        faults.append(f"no search for lasting slowdowns: {fault}")
     recorded = None if courier.fault else where
     print_nightly([*outcomes, *refused], comparison, faults, recorded, sys.stdout, news)
     statuses = [each.status for each in (*outcomes, *refused)]
-    statuses.append(comparison.status(gate=True, needs_verdict=False))
+    if comparison.boards or comparison.silent:  # otherwise each board has said why it failed
+        statuses.append(exit_status(comparison))
     return worst([*statuses, Status.FAILED if faults else Status.OK])
 
 
@@ -126,7 +139,7 @@ def _attend(
     night: Night, access: Access, outcome: Outcome, comparing: Comparing, courier: Courier
 ) -> None:
     started, shared = time.monotonic(), comparing.referee
-    referee = _NightReferee(shared.history, shared.base, shared.limits, outcome)
+    referee = _NightReferee(shared.history, shared.base, shared.policy, outcome)
     comparing = replace(comparing, referee=referee)
     with console.speaking_for(access.target.name):
         try:

@@ -27,9 +27,9 @@ def write_site(
     folder, fixed = SiteFolder(user_path(to)), files.fixed_files()
     folder.check(fixed)
     url = links.from_remote(branch) if repo_url is None else links.checked(repo_url)
-    history, limits, found = take_survey(branch, targets, filter_, days, thresholds, offline)
+    history, policy, found = take_survey(branch, targets, filter_, days, thresholds, offline)
     known = len(found.faults)
-    data = files.data_files(history, found, limits, url)
+    data = files.data_files(history, found, policy, url)
     for fault in found.faults[known:]:
         console.error(fault)
     folder.write(data | fixed)

@@ -1,6 +1,7 @@
 """`append`, `import` and `export`."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from benchkit.console import counted
 from benchkit.errors import BenchkitError, InputError, Status, suggest, worst
 from benchkit.git import GitError, Repository
 from benchkit.history import exporting, importing
+from benchkit.history.base import unmerged_head
 from benchkit.history.branch import DataBranch
 from benchkit.history.formats.outside import checked_day
 from benchkit.history.formats.reading import Labels, gather
@@ -65,6 +67,9 @@ def append_results(
     wanted = [each for each in found.results if each.task != "smoke"]
     if not wanted and not found.faults:
         raise InputError(f"{place} has no results to record. Write some with `bench --output`.")
+    if labels.day is None and (unmerged := unmerged_head(branch.repository, branch.remote)):
+        # With no commit, a run would count as the main branch's.
+        wanted = [replace(each, commit=each.commit or unmerged) for each in wanted]
     added = {each.id for each in branch.append_all(wanted)}
     for each in wanted:
         for problem in each.failed if each.origin == "import" else ():

@@ -109,7 +109,7 @@ def _blank(
             **settings,
             "cpu": recipe.cpu if recipe.mode == "aot" else "native",
             "tuned": sorted(target.tuning),
-            **({"partial": True} if any(e.name in bundle.when for e in bundle.skipped) else {}),
+            "when": {name: list(origins) for name, origins in bundle.when.items()},
         },
         metrics={},
         tools={"python": platform.python_version(), **bundle.tools, **deployment.tools},

@@ -78,7 +78,9 @@ def _start(
     if not (accesses or refused):
         return Status.OK
     checks = (not flags["no_smoke"], None if flags["no_hwbench"] else gate)
-    night = nightly.Night(selection, outlets, samples, *checks, flags["thresholds"])
+    night = nightly.Night(
+        selection, outlets, samples, *checks, flags["thresholds"], not flags["target"]
+    )
     return nightly.run_nightly(night, accesses, refused)
 
 

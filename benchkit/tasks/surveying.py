@@ -4,23 +4,25 @@ import sys
 from collections.abc import Sequence
 
 from benchkit import console
+from benchkit.analysis.comparison import Board
 from benchkit.analysis.events import group_events, new_shifts
-from benchkit.analysis.thresholds import Thresholds
+from benchkit.analysis.gate import concern
 from benchkit.config import renames
 from benchkit.config.project import Project
-from benchkit.config.thresholds import project_thresholds
-from benchkit.errors import BenchkitError, InputError, Status, suggest
+from benchkit.errors import InputError, Status, suggest
+from benchkit.history import standing
 from benchkit.history.branch import DataBranch
 from benchkit.history.layout import target_for
+from benchkit.history.policy import Policy, read_policy
+from benchkit.history.series import place_of
 from benchkit.history.stored import History
 from benchkit.history.survey import Survey, survey
-from benchkit.names import filter_pattern
+from benchkit.names import bench_of, filter_pattern
 from benchkit.report.history import print_history, print_json
 from benchkit.report.nightly import Outcome, news_lines
 from benchkit.tasks.values import whole_number
 
 _MOST_DAYS = 36_600
-_NIGHTLY_DAYS = 180  # so that a night's end takes no longer as the history grows
 
 
 def take_survey(
@@ -30,16 +32,16 @@ def take_survey(
     days: str | None,
     thresholds: str | None,
     offline: bool,
-) -> tuple[History, Thresholds, Survey]:
+) -> tuple[History, Policy, Survey]:
     pattern = None if filter_ is None else filter_pattern(filter_)
     count = None if days is None else whole_number("--days", days, 1, _MOST_DAYS)
-    limits = project_thresholds(Project(branch.repository.root, branch.repository), thresholds)
+    policy = read_policy(Project(branch.repository.root, branch.repository), thresholds)
     history = History.open(branch, fetch=not offline)
     known = history.targets()
     for name in (each for each in targets if target_for(each) not in known):
         raise InputError(f"--target: {branch.name} has no run of {name!r}. {suggest(name, known)}")
     chosen = list(dict.fromkeys(map(target_for, targets))) or known
-    found = survey(history, limits, chosen, pattern, count)
+    found = survey(history, policy.limits, chosen, pattern, count)
     for fault in found.faults:
         console.error(fault)
     if found.left_out:
@@ -53,7 +55,7 @@ def take_survey(
             )
     if filter_ is not None and not found.series and any(each.names for each in found.boards):
         raise InputError(f"--filter: {filter_!r} matches no metric. `history --all` lists them.")
-    return history, limits, found
+    return history, policy, found
 
 
 def show_history(
@@ -79,15 +81,16 @@ def show_history(
     return Status.BAD_INPUT if found.faults else Status.OK
 
 
-def nightly_news(branch: DataBranch, outcomes: Sequence[Outcome], limits: Thresholds) -> list[str]:
-    """What the recorded runs of these outcomes have brought to light. It never fails the night."""
-    results = [result for each in outcomes for result in each.results.values()]
+def review_history(history: History, outcomes: Sequence[Outcome], policy: Policy) -> list[str]:
+    """Add to each outcome's verdicts what is still wrong from earlier nights. Return the news."""
+    results, limits = [result for e in outcomes for result in e.results.values()], policy.limits
     tonight = {(each.target, each.started[:10]) for each in results}
-    try:
-        history = History.open(branch, fetch=False)
-        found = survey(history, limits, sorted({e.target for e in results}), days=_NIGHTLY_DAYS)
-    except (BenchkitError, OSError) as fault:
-        return [f"No search for lasting steps: {fault}"]
+    targets, head = sorted({e.target for e in results}), history.branch.repository.commit("HEAD")
+    found = survey(history, limits, targets, days=standing.DAYS, tip=head)
+    books = {each.place: each for each in found.boards}
+    for outcome in outcomes:
+        if outcome.verdicts and (book := books.get(place_of(outcome.results["bench"]))):
+            _add(outcome.verdicts, standing.standing(book, policy, with_last_run=False))
     shifts = [
         shift
         for board in found.boards
@@ -96,3 +99,11 @@ def nightly_news(branch: DataBranch, outcomes: Sequence[Outcome], limits: Thresh
         for shift in new_shifts(each, limits)
     ]
     return news_lines(group_events(shifts), [each for each in shifts if not each.is_step])
+
+
+def _add(tonight: Board, earlier: Board) -> None:
+    """Put each lasting change in place of tonight's row, unless that has an objection too."""
+    lasting = {row.metric: row for row in earlier.rows}
+    tonight.rows = [row if concern(row) else lasting.get(row.metric, row) for row in tonight.rows]
+    explained = {each.name for each in (*tonight.lost, *tonight.failed)}
+    tonight.lost += [e for e in earlier.lost if explained.isdisjoint((e.name, bench_of(e.name)))]

@@ -3,11 +3,14 @@ from dataclasses import replace
 
 import pytest
 
+from benchkit.analysis.gate import exit_status
+from benchkit.config.project import Project
 from benchkit.config.thresholds import shipped_thresholds
 from benchkit.errors import BenchkitError, InputError, Status
 from benchkit.history import stored, trees
 from benchkit.history.diffing import diff
 from benchkit.history.formats.outside import Findings, outside_result
+from benchkit.history.policy import read_policy
 from benchkit.history.previous import previous_values
 from benchkit.history.survey import survey
 from benchkit.result import Metric, Problem
@@ -23,6 +26,10 @@ def base(checkout):
     checkout.git("switch", "-qc", "change")
     checkout.commit()
     return commit
+
+
+def lost(board):
+    return [each.name for each in board.lost]
 
 
 def only_row(comparison):
@@ -52,7 +59,7 @@ def test_only_clean_runs_of_the_base_and_its_first_parents_feed_the_baseline(che
     record_nights(checkout, base, 2.0, range(3), metrics=disturbed)
     comparison = compare(checkout, judged)
     assert (only_row(comparison).before, only_row(comparison).status) == (1.0, "regressed")
-    assert (comparison.base, comparison.status(gate=True)) == (base, Status.GATE_FAILED)
+    assert (comparison.base, exit_status(comparison)) == (base, Status.GATE_FAILED)
     baseline = comparison.boards[0].baseline
     assert (baseline.commit, baseline.age_days, baseline.unmeasured) == (first, 4, 2)
 
@@ -90,7 +97,7 @@ def test_history_without_commits_counts_up_to_the_bases_day(checkout, monkeypatc
         ({"board": {"cpu": "A76"}}, "board was Cortex-A55, and is A76"),
         ({"triple": "arm"}, "triple was aarch64-unknown-linux-musl, and is arm"),
         ({"target": "rock"}, "has no earlier run of it. It has runs of: cortex-a55"),
-        ({"workload": "other"}, "its workload"),
+        ({"workload": "w@4cores"}, "benchkit measures it in another way"),
         ({"emulated": True}, "It ran emulated"),
     ],
 )
@@ -99,7 +106,7 @@ def test_history_that_does_not_match_is_explained_and_is_no_pass(checkout, base,
     comparison = compare(checkout, make_result(1.0, **change))
     (board,) = comparison.boards
     assert said in " ".join([*board.notes, *(row.reason for row in board.rows)])
-    assert comparison.status(gate=True) == Status.GATE_FAILED
+    assert exit_status(comparison) == Status.GATE_FAILED
 
 
 def test_new_vanished_failed_and_silent_are_told_apart(checkout, base):
@@ -108,15 +115,18 @@ def test_new_vanished_failed_and_silent_are_told_apart(checkout, base):
 
     record_nights(checkout, base, metrics=metrics("kept", "gone", "broken"))
     record_nights(checkout, base, target="quiet")
-    record_nights(checkout, base, target="retired", days=[40])
+    record_nights(checkout, base, target="off", days=[40])
+    checkout.write("targets/off.toml", 'triple = "aarch64-unknown-linux-musl"\nenabled = false')
     record_nights(checkout, base, target="local", origin="manual")
     result = make_result(metrics=metrics("kept", "new"), failed=(Problem("net.broken.pass", "x"),))
     comparison = compare(checkout, result)
     (board,) = comparison.boards
-    assert (board.new, board.vanished) == (["net.new.evaltime.pass"], ["net.gone.evaltime.pass"])
+    assert (board.new, lost(board)) == (["net.new.evaltime.pass"], ["net.gone.evaltime.pass"])
     assert [each.name for each in comparison.silent] == ["quiet"]
-    assert comparison.status(gate=True) == Status.FAILED
-    assert compare(checkout, result, expected=["quiet"]).status(gate=True) == Status.GATE_FAILED
+    assert exit_status(comparison) == Status.GATE_FAILED
+    whole = replace(result, metrics=metrics("kept", "gone"))
+    assert exit_status(compare(checkout, whole, expected=["cortex-a55"])) == Status.FAILED
+    assert exit_status(compare(checkout, whole, expected=["quiet"])) == Status.GATE_FAILED
 
 
 @pytest.mark.parametrize(
@@ -198,7 +208,7 @@ def test_a_filtered_run_hides_neither_a_stale_series_nor_a_vanished_one(checkout
     record_nights(checkout, base, days=[40], metrics=a | b | c)
     record_nights(checkout, base, days=[1], metrics=a, settings={"filter": "a"})
     (board,) = compare(checkout, make_result(metrics=a | b)).boards
-    assert board.vanished == ["c"]
+    assert lost(board) == ["c"]
     assert board.notes == [f"The baseline of b is stale: it is from 2026-11-15, at {base[:10]}."]
 
 
@@ -211,7 +221,7 @@ def test_the_series_of_a_nightlys_ladder_do_not_vanish_from_a_run_without_one(ch
     settings = {"threads_ladder": [1, 2, 0]}
     record_nights(checkout, base, days=[1], metrics=kept | gone | rungs, settings=settings)
     (board,) = compare(checkout, make_result(metrics=kept)).boards
-    assert board.vanished == list(gone)
+    assert lost(board) == list(gone)
 
 
 def test_another_tools_result_is_not_its_own_baseline_nor_hidden_by_a_second_file(checkout, base):
@@ -225,8 +235,8 @@ def test_another_tools_result_is_not_its_own_baseline_nor_hidden_by_a_second_fil
 def test_an_empty_result_is_no_answer(checkout, base):
     record_nights(checkout, base)
     results = make_result(1.0), make_result(target="b", metrics={})
-    assert compare(checkout, *results).status(gate=True) == Status.FAILED
-    assert compare(checkout, *results, expected=["b"]).status(gate=True) == Status.GATE_FAILED
+    assert exit_status(compare(checkout, *results)) == Status.FAILED
+    assert exit_status(compare(checkout, *results, expected=["b"])) == Status.GATE_FAILED
 
 
 def test_a_series_on_all_cores_starts_again_when_their_number_changes(checkout, base):
@@ -244,7 +254,10 @@ def test_a_series_on_all_cores_starts_again_when_their_number_changes(checkout, 
     record_nights(checkout, base, **on(1, 1.0, is_labelled=False))
     same, more = (nightly(1, 0, base, **each) for each in (on(1, 2.0), on(4, 0.3)))
     assert [row.status for row in compare(checkout, same).boards[0].rows] == ["regressed"] * 2
-    rows = [*compare(checkout, more).boards[0].rows, *diff(same, more, shipped_thresholds()).rows]
+    rows = [
+        *compare(checkout, more).boards[0].rows,
+        *diff(same, more, read_policy(Project(checkout.root), None)).rows,
+    ]
     assert [(row.status, row.reason) for row in rows] == [
         ("unjudged", "its number of threads was 1, and is 4")
     ] * 4

@@ -5,15 +5,17 @@ from dataclasses import replace
 import pytest
 
 from benchkit.analysis.comparison import Comparison
+from benchkit.config.project import Project
 from benchkit.config.renames import Renames, read_renames
-from benchkit.config.thresholds import shipped_thresholds
 from benchkit.errors import InputError
 from benchkit.history import trees
+from benchkit.history.policy import read_policy
 from benchkit.history.previous import previous_values
+from benchkit.history.stored import History
 from benchkit.report.history import sparkline
 from benchkit.report.nightly import Outcome, print_nightly
 from benchkit.result import Metric
-from benchkit.tasks.surveying import nightly_news, show_history
+from benchkit.tasks.surveying import review_history, show_history
 from tests.support.history import branch_of, compare, days_ago, nightly, record_nights
 from tests.support.results import TIME
 
@@ -149,11 +151,11 @@ def test_a_renamed_bench_keeps_its_series_and_its_baseline(checkout, history):
     name = "matmul.small.evaltime.f32"
     renamed = nightly(0, 0, head, metrics={name: Metric(2.0, "s", "lower", (), "w")})
     before = compare(checkout, renamed).boards[0]
-    assert (before.new, before.vanished) == ([name], [TIME])
+    assert (before.new, [each.name for each in before.lost]) == ([name], [TIME])
 
     checkout.write("manifests/renames.toml", '"matmul.8x8x8" = "matmul.small"\n"net.x" = "net.y"')
     after = compare(checkout, renamed).boards[0]
-    assert ([row.status for row in after.rows], after.vanished) == (["regressed"], [])
+    assert ([row.status for row in after.rows], after.lost) == (["regressed"], [])
     assert previous_values(branch_of(checkout), renamed, [name]) == {name: 1.0}
     # A branch that still has the old name is judged too.
     assert [row.status for row in compare(checkout, nightly(1, 0, head)).boards[0].rows] == [
@@ -220,15 +222,19 @@ def test_a_damaged_run_is_named_and_costs_only_itself(checkout, history):
 
 
 def test_a_nightly_mentions_a_step_once(checkout):
+    def news_of(outcomes):
+        policy = read_policy(Project(checkout.root), None)
+        return review_history(History.open(branch, fetch=False), outcomes, policy)
+
     branch, said = branch_of(checkout), []
     record_nights(checkout, None, 1.0, range(6, 20))
     for day in reversed(range(6)):
         branch.append(run := nightly(1.5, day, None))
         outcomes = [Outcome("cortex-a55", {"bench": run})]
-        said.append(nightly_news(branch, outcomes, shipped_thresholds()))
+        said.append(news_of(outcomes))
         if day == 3:  # a night on which the board recorded nothing is no news
             later = [Outcome("cortex-a55", {"bench": replace(run, started=days_ago(2))})]
-            assert nightly_news(branch, later, shipped_thresholds()) == []
+            assert news_of(later) == []
     news = ["New lasting step, from 2026-12-20 on cortex-a55: 1 slower", f"  +50.0% slower: {TIME}"]
     assert said == [[], [], news, [], [], []]
     print_nightly(outcomes, Comparison([]), [], None, summary := io.StringIO(), news)

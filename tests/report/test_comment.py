@@ -1,6 +1,7 @@
 import html
 import random
 import re
+import shlex
 
 import pytest
 from cmarkgfm import Options, github_flavored_markdown_to_html
@@ -20,15 +21,19 @@ def test_the_whole_comment():
         row("rate", 50, "regressed", 100, unit="tok/s", better="higher"),
         row("b", 0.5, "improved", evidence="pairs", interval=(-0.52, -0.48), pairs=16),
         row("c", 1.0, "similar"),
-        row("size", 3e6, "regressed", 0, unit="B", is_speed=False, threshold=None),
+        row("size", 1e6, "regressed", 0, unit="B", is_speed=False, threshold=None),
     ]
     board = Board("pi", rows, Baseline("c" * 40, "2026-12-01", 24, 3, 60), new=["d"])
-    comparison = Comparison([board], "b" * 40, "a" * 40, [Mishap("rock", "it was expected")])
+    comparison = Comparison([board], "b" * 40, "a" * 40, [Mishap("rock", "it was expected", True)])
     assert render_comment(comparison) == (
         """\
-### 🔴 2 speed regressions on 1 board, worst -50.0%; 1 improved; 1 board sent nothing
+### 🔴 2 speed regressions on 1 board, worst -50.0%; 1 board missing; 1 improved
 
 `aaaaaaaaaa` against the merge base `bbbbbbbbbb`.
+
+#### Missing boards
+
+- `rock`: it was expected
 
 > - `pi`: its baseline is stale: 24 days old, with 3 unmeasured commits since. A change may not \
 be this pull request's.
@@ -40,21 +45,26 @@ be this pull request's.
 | `pi` | `rate` | 100.0 tok/s | 50.0 tok/s | **-50.0%** | 4.0% | history |
 | `pi` | `a` | 1.00 s | 1.10 s | **+10.0%** | 4.0% | history |
 
+#### If this is intended
+
+Run this with your reason, and commit the file that it writes:
+
+```text
+benchkit accept --name=rate --name=a --reason 'WHY IT IS INTENDED'
+benchkit accept --target=rock --reason 'WHY IT IS INTENDED'
+```
+
 #### Improvements
 
 | Board | Metric | Before | After | Change | Threshold | Basis |
 |---|---|--:|--:|--:|--:|---|
 | `pi` | `b` | 1.00 s | 500 ms | -50.0% | 4.0% | A/B, 16 pairs: -52.0% to -48.0% |
 
-#### Boards that sent nothing
-
-- `rock`: it was expected
-
 <details><summary>Memory, size and load time: 1 worse, 0 better</summary>
 
 | Board | Metric | Before | After | Change | Threshold |
 |---|---|--:|--:|--:|--:|
-| `pi` | `size` | 0 B | 3.0 MB | from 0 |  |
+| `pi` | `size` | 0 B | 1.0 MB | from 0 |  |
 
 </details>
 
@@ -101,10 +111,13 @@ def test_names_and_reasons_stay_text_when_rendered():
         rows = [row(name, 2.0, "regressed"), row(name, 2.0, "unjudged", reason=name)]
         text = render_comment(Comparison([Board(name, rows, failed=[Mishap(name, name)])]))
         page = github_flavored_markdown_to_html(text, Options.CMARK_OPT_UNSAFE)
+        (command,) = re.findall('<pre lang="text"><code>(.*?)</code></pre>', page, re.DOTALL)
+        assert shlex.split(html.unescape(command))[2] == f"--name={name}"
+        page = re.sub("<pre.*</pre>", "", page, flags=re.DOTALL)
         assert [html.unescape(each) for each in re.findall("<code>(.*?)</code>", page)] == [
             name
         ] * 7
         outside = re.sub("<code>.*?</code>", "", page)
         assert html.unescape(outside).replace("\u2060", "").count(name) >= 2
         assert not re.search(r"<(a|img|em|del)\b|@\w|#\d|:\+", outside)
-        assert outside.count("</details>") == 1
+        assert "</details>" not in outside

@@ -26,8 +26,8 @@ def record_nights(checkout, commit, seconds=1.0, days=range(1, 13), **changes):
     branch_of(checkout).append_all([nightly(seconds, each, commit, **changes) for each in days])
 
 
-def compare(checkout, *results, base="main", expected=()):
-    referee = open_referee(branch_of(checkout), base, None, None, offline=False)
+def compare(checkout, *results, base="main", expected=(), head=None):
+    referee = open_referee(branch_of(checkout), base, head, None, offline=False)
     return referee.compare(results, expected)
 
 

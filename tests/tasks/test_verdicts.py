@@ -1,4 +1,5 @@
 import json
+import re
 import statistics
 from dataclasses import replace
 
@@ -56,10 +57,10 @@ def test_ab_builds_a_commit_and_is_unjudged_at_its_deadline(checkout):
     checkout.write(
         "manifests/default.toml", '[[bench]]\nkind = "matmul"\nshapes = ["13,17,19", "2,2,2"]'
     )
-    done = checkout.invoke("ab", "--base", "HEAD", "--deadline", 1)
-    assert f"unjudged {TINY_TIME}: undecided at the deadline of 1 s" in done.stdout
+    done = checkout.invoke("ab", "--base", "HEAD", "--deadline", 1, status=3)
+    assert re.search(f"{TINY_TIME}: .*undecided at the deadline of 1 s", done.stdout)
     assert "skipped matmul.2x2x2.f32: the base has no such bench" in done.stdout
-    assert "Nothing could be judged" in done.stdout
+    assert re.search("Nothing could be judged|probably slower", done.stdout)
 
 
 def test_compare_measures_again_and_the_bases_bundle_has_the_last_word(checkout, faster_base):
@@ -69,6 +70,10 @@ def test_compare_measures_again_and_the_bases_bundle_has_the_last_word(checkout,
     nights = [replace(run, id=f"n{n}", started=days_ago(n), metrics=past) for n in range(1, 10)]
     branch_of(checkout).append_all(nights)
     checkout.write("manifests/thresholds.toml", "[floors]\ndefault = 80")
+    checkout.git("add", "manifests")
+    checkout.git("commit", "-qm", "Allow for a busy machine")
+    revision = checkout.git("rev-parse", "HEAD")
+    write_archive(Archive(replace(read_archive(faster_base).suite, revision=revision)), faster_base)
     done = checkout.bench(*AOT, "--compare", "--base-bundle", "base", "--output", "out", status=3)
     said = [line for line in done.stderr.splitlines() if "measuring" in line]
     assert [("13x17" in line, "again" in line, "more" in line) for line in said] == [
@@ -94,7 +99,7 @@ def test_a_bundle_is_the_same_bytes_each_time_and_damage_is_noticed(checkout, fa
 
 @pytest.mark.parametrize(
     ("samples", "verdict", "status"),
-    [((1.1, 1.11, 1.12), "regressed", 3), ((0.9, 1.1, 1.3), "overlap", 0), ((1.01,), "similar", 0)],
+    [((1.1, 1.11, 1.12), "regressed", 3), ((0.9, 1.1, 1.3), "overlap", 3), ((1.01,), "similar", 0)],
 )
 def test_diff_goes_by_the_samples(checkout, samples, verdict, status):
     for name, each in (("a", (0.99, 1.0, 1.01)), ("b", samples)):
@@ -104,11 +109,11 @@ def test_diff_goes_by_the_samples(checkout, samples, verdict, status):
 
 
 @pytest.mark.parametrize("disturbed", ["a", "b"])
-def test_diff_leaves_a_disturbed_change_unjudged(checkout, disturbed):
+def test_diff_does_not_pass_a_disturbed_slowdown(checkout, disturbed):
     for name, seconds in (("a", 1.0), ("b", 2.0)):
         metric = Metric(seconds, "s", "lower", labels={"disturbed": name == disturbed})
         checkout.write(name, make_result(metrics={TIME: metric}).to_json())
-    assert "was disturbed" in checkout.invoke("diff", "--a", "a", "--b", "b").stdout
+    assert "was disturbed" in checkout.invoke("diff", "--a", "a", "--b", "b", status=3).stdout
 
 
 def test_diff_does_not_miss_a_metric_that_is_ignored(checkout):
@@ -117,7 +122,7 @@ def test_diff_does_not_miss_a_metric_that_is_ignored(checkout):
     for name, keys in (("a", [TIME, *gone]), ("b", [TIME])):
         metrics = dict.fromkeys(keys, Metric(1.0, "s", "lower"))
         checkout.write(name, make_result(metrics=metrics).to_json())
-    shown = checkout.invoke("diff", "--a", "a", "--b", "b").stdout
+    shown = checkout.invoke("diff", "--a", "a", "--b", "b", status=3).stdout
     assert [each in shown for each in gone] == [False, True]
 
 

@@ -10,8 +10,9 @@ from typing import Any
 import msgspec
 
 from benchkit.analysis.events import group_events
-from benchkit.analysis.thresholds import Thresholds
+from benchkit.analysis.timeline import Series
 from benchkit.errors import BenchkitError
+from benchkit.history.policy import Policy
 from benchkit.history.stored import History
 from benchkit.history.survey import Survey
 from benchkit.report import happenings
@@ -50,7 +51,7 @@ def _library() -> dict[str, bytes]:
 
 
 def data_files(
-    history: History, found: Survey, limits: Thresholds, url: str | None
+    history: History, found: Survey, policy: Policy, url: str | None
 ) -> dict[str, bytes]:
     """The front page reads only `front`, which holds a bounded number of series and events."""
     events, by_metric = group_events(found.shifts), defaultdict(list)
@@ -58,8 +59,14 @@ def data_files(
         by_metric[each.metric].append(each)
     views = snapshots.views(history, found)
     commits = charts.Commits(found.series)
+    targets = {book.name: book.place.target for book in found.boards}
+
+    def accepted(series: Series) -> dict[str, Any]:
+        entries = policy.accepted.about(targets[series.board], series.metric)
+        return {"accepted": [{"date": each.day, "reason": each.reason} for each in entries]}
+
     data: dict[str, Any] = {
-        f"metric-{_key(name)}": [charts.chart_of(each, commits) for each in series]
+        f"metric-{_key(name)}": [charts.chart_of(each, commits) | accepted(each) for each in series]
         for name, series in by_metric.items()
     }
     index = [
@@ -72,7 +79,7 @@ def data_files(
         "events": [happenings.event_document(each) for each in events],
         "drifts": [happenings.shift_document(each) for each in found.shifts if not each.is_step],
     }
-    data["front"] = front.front_page(found, events, limits) | {
+    data["front"] = front.front_page(history, found, events, policy) | {
         "title": url.rpartition("/")[2] if url else history.branch.repository.root.name,
         "url": url,
         "built": timestamp(datetime.now(UTC)),

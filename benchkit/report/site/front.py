@@ -1,25 +1,29 @@
 """The front page: is anything wrong?"""
 
 import bisect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, timedelta
 from statistics import median
 from typing import Any, NamedTuple
 
-from benchkit.analysis import rule
+from benchkit.analysis.comparison import HISTORY, STANDING, Board, Comparison
 from benchkit.analysis.events import Event
 from benchkit.analysis.levels import usual_move
 from benchkit.analysis.steps import LASTING
 from benchkit.analysis.thresholds import Thresholds
-from benchkit.analysis.timeline import Series, Shift
-from benchkit.analysis.verdict import REGRESSED
+from benchkit.analysis.timeline import Series
+from benchkit.history import standing
+from benchkit.history.fleet import LATE_DAYS, is_scheduled, retirement
 from benchkit.history.logbook import Logbook
+from benchkit.history.policy import Policy
+from benchkit.history.stored import History
 from benchkit.history.survey import Survey
 from benchkit.report import happenings
 from benchkit.report.site.charts import SPARK_NIGHTS, spark
+from benchkit.report.summing_up import accept_commands
 
 # Days before the newest run.
-_RECENT, _MOVED_IN, _RETIRED = 14, 30, 60
+_RECENT, _MOVED_IN, _IDLE = 14, 30, 60
 _EVENTS, _STEPS_EACH, _ROWS, _FAILURES = 6, 2, 5, 3
 _LEVEL_NIGHTS = 5
 
@@ -34,53 +38,80 @@ class _Move(NamedTuple):
         return self.series.harm(self.before, self.after)
 
 
-def front_page(found: Survey, events: Sequence[Event], limits: Thresholds) -> dict[str, Any]:
-    real = [each for each in found.boards if not each.place.emulated]
-    # Somebody's run by hand must not make the whole fleet look retired.
+def front_page(
+    history: History, found: Survey, events: Sequence[Event], policy: Policy
+) -> dict[str, Any]:
+    real, limits = [each for each in found.boards if not each.place.emulated], policy.limits
+    # Somebody's run by hand must not make the whole fleet look old.
     fleet = [each for each in real if each.scheduled] or real or found.boards
     newest = date.fromisoformat(max((_last_day(each) for each in fleet), default="2000-01-01"))
-    recent, moved_in, retired = (str(newest - timedelta(n)) for n in (_RECENT, _MOVED_IN, _RETIRED))
+    recent, moved_in, idle = (str(newest - timedelta(n)) for n in (_RECENT, _MOVED_IN, _IDLE))
+    retired = {each for each in found.boards if _is_retired(history, policy, each, real, idle)}
+    judged = {
+        book: standing.standing(book, policy, with_last_run=True)
+        for book in real
+        if book not in retired
+    }
     speeds = [
         each
-        for board in real
+        for board in judged
         for each in board.series
         if each.is_speed and each.stamps[-1].day >= recent and not limits.ignores(each.metric)
     ]
-    standing = [
-        shift
-        for each in speeds
-        for shift in each.shifts
-        if shift.harm > 0 and shift.at.day >= recent and not shift.undone
-    ]
-    last_days = {each.name: each.last.day for each in real}
-    jumps = _worst_first(
-        _jumps([e for e in speeds if e.stamps[-1].day >= last_days[e.board]], limits)
-    )
-    slowed = _worst_first(map(_move_of, standing))
+    slowed, jumps = (_objections(judged, each) for each in (STANDING, HISTORY))
     listed = {each.series for each in slowed[:_ROWS]}
     moves = _worst_first(_moves([e for e in speeds if e not in listed], moved_in, limits))
     shown = [each for each in events if each.speeds] or events
+    lost = [
+        (board.name, each.name, each.reason) for board in judged.values() for each in board.lost
+    ]
     return {
         "newest": str(newest),
-        "days": {"recent": _RECENT, "moved": _MOVED_IN},
-        "boards": [_board(each, retired, standing, jumps) for each in found.boards],
-        "judged": sum(len(each.values) > 1 for each in speeds),
+        "days": {"standing": standing.DAYS, "moved": _MOVED_IN, "late": LATE_DAYS},
+        "boards": [_board(each, each in retired, judged.get(each)) for each in found.boards],
+        "judged": sum(len(each.values) > 1 or bool(each.follows) for each in speeds),
         "faults": len(found.faults),
         "standing": _some(slowed),
         "jumps": _some(jumps),
+        "lost": {"count": len(lost), "rows": lost[:_ROWS]},
+        "accept": accept_commands(Comparison(list(judged.values()))),
         "slower": _some([each for each in moves if each.harm > 0]),
         "faster": _some([each for each in reversed(moves) if each.harm < 0]),
         "events": [_event(each) for each in shown[:_EVENTS]],
     }
 
 
+def _is_retired(
+    history: History, policy: Policy, book: Logbook, real: Sequence[Logbook], idle: str
+) -> bool:
+    """Return whether a board raises no alarm. One of the fleet has to be retired on purpose."""
+    runs = [each for each in book.scheduled.values() if is_scheduled(each)]
+    if book.is_continued or not runs:
+        return book.is_continued or _last_day(book) < idle
+    last = max(runs, key=lambda each: each.started)
+    # The same target may since have been measured in another mode, or on a new board.
+    peers = (e for e in real if e.place.target == book.place.target and e.scheduled)
+    is_replaced = last.day < idle and any(_last_day(each) > last.day for each in peers)
+    return is_replaced or bool(retirement(history, policy, last))
+
+
+def _objections(judged: Mapping[Logbook, Board], evidence: str) -> list[_Move]:
+    """Return the changes with that evidence which the gate objects to, the worst first."""
+    found = []
+    for book, board in judged.items():
+        series = {each.metric: each for each in book.series if not each.is_superseded}
+        for row in (each for each in board.rows if each.evidence == evidence):
+            if row.before and row.after > 0:
+                found.append(_Move(series[row.metric], row.before, row.after))
+    return _worst_first(iter(found))
+
+
 def _last_day(book: Logbook) -> str:
     return max((each.day for each in book.scheduled.values()), default=book.last.day)
 
 
-def _board(
-    book: Logbook, retired: str, standing: Sequence[Shift], jumps: Sequence[_Move]
-) -> dict[str, Any]:
+def _board(book: Logbook, is_retired: bool, judged: Board | None) -> dict[str, Any]:
+    evidence = [row.evidence for row in judged.rows] if judged else []
     day = _last_day(book)
     runs = [each for each in book.scheduled.values() if each.day == day] or [book.last]
     last = max(runs, key=lambda each: each.started)
@@ -98,29 +129,14 @@ def _board(
         "series": len(book.series),
         "emulated": book.place.emulated,
         "scheduled": bool(book.scheduled),
-        "retired": day < retired or book.is_continued,
+        "retired": is_retired,
         "complete": all(each.complete for each in runs),
         "failed": len(failed),
         "failures": failed[:_FAILURES],
-        "slower": len({each.series for each in standing if each.series.board == book.name}),
-        "jumps": sum(each.series.board == book.name for each in jumps),
+        "slower": evidence.count(STANDING),
+        "jumps": evidence.count(HISTORY),
+        "lost": len(judged.lost) if judged else 0,
     }
-
-
-def _jumps(speeds: Sequence[Series], limits: Thresholds) -> Iterator[_Move]:
-    """Slowdowns that are too young to be steps, by the rule of `compare`."""
-    for each in speeds:
-        latest = each.values[-1]
-        # On its second night the rule takes a slowdown for the level, so it is asked of both.
-        for age in range(1, LASTING):
-            verdicts = (
-                rule.judge(each.metric, each.values[:-age], value, each.better, limits, each.unit)
-                for value in each.values[-age:]
-            )
-            levels = [e.baseline if e.status == REGRESSED else None for e in verdicts]
-            if all(levels) and levels[-1] and latest > 0:
-                yield _Move(each, levels[-1], latest)
-                break
 
 
 def _moves(speeds: Sequence[Series], since: str, limits: Thresholds) -> Iterator[_Move]:
@@ -139,10 +155,6 @@ def _worst_first(moves: Iterator[_Move]) -> list[_Move]:
     return sorted(moves, key=lambda each: -each.harm)
 
 
-def _move_of(shift: Shift) -> _Move:
-    return _Move(shift.series, shift.change.before, shift.change.after)
-
-
 def _some(moves: Sequence[_Move]) -> dict[str, Any]:
     rows = [
         {
@@ -152,7 +164,7 @@ def _some(moves: Sequence[_Move]) -> dict[str, Any]:
             "before": each.before,
             "after": each.after,
             "size": each.after / each.before - 1,
-            "direction": "slower" if each.harm > 0 else "faster",
+            "direction": each.series.direction(each.harm),
             "spark": spark(each.series.values[-SPARK_NIGHTS:]),
         }
         for each in moves[:_ROWS]

@@ -1,11 +1,9 @@
 // The front page. Ages are counted when it is opened, so a dashboard that is no longer built says so.
 
-const LATE_DAYS = 2;
-
 // An imported run has only a day, which has to end before it counts.
 const ageOf = board => (Date.now() - (Date.parse(board.started) || Date.parse(board.date) + DAY)) / DAY;
 const isWatched = board => board.scheduled && !board.retired;
-const isLate = board => isWatched(board) && ageOf(board) > LATE_DAYS;
+const isLate = board => isWatched(board) && ageOf(board) > front().days.late;
 const isFailing = board => !board.retired && (board.failed || !board.complete);
 
 function ageText(board) {
@@ -25,11 +23,12 @@ function verdict(data) {
   const watched = data.boards.filter(isWatched), series = count => counted(count, "series", "series");
   const problems = [
     failing.length && ["bad", `The last run failed or was cut short on ${named(failing)}.`],
-    data.standing.count && ["bad", `${series(data.standing.count)} got slower in the last ${data.days.recent} days of runs, and stayed so.`],
+    data.standing.count && ["bad", `${series(data.standing.count)} got slower, and stayed so.`],
+    data.lost.count && ["bad", `${series(data.lost.count)} that nightly runs measured ${data.lost.count > 1 ? "are" : "is"} no longer measured.`],
     data.jumps.count && ["warn", `${series(data.jumps.count)} ran slower in the last run. It is too early to tell if that lasts.`],
     late.length && ["warn", late.length === watched.length
       ? `The nightly runs have stopped, or this page is old: the newest is from ${data.newest}.`
-      : `No run for over ${LATE_DAYS} days on ${named(late)}.`],
+      : `No run for over ${data.days.late} days on ${named(late)}.`],
     data.faults && ["warn", `${counted(data.faults, "run")} could not be read. The log of the site task names them.`],
   ].filter(each => each);
   if (!problems.length && !data.judged) {
@@ -38,7 +37,7 @@ function verdict(data) {
   }
   if (!problems.length) {
     return h("section.verdict.good", null, h("h1", null, "Nothing is wrong"), h("p", null,
-      `No board is late or failing, and nothing has got slower in the ${data.days.recent} days to ${data.newest}.`));
+      `No board is late or failing, and nothing is slower than it was in the ${data.days.standing} days to ${data.newest}, unless that was accepted.`));
   }
   return h(`section.verdict.${problems[0][0]}`, null,
     h("h1", null, problems.length > 1 ? `${problems.length} things need a look` : "One thing needs a look"),
@@ -50,6 +49,7 @@ function boardCard(board) {
     board.failed && tag(`${board.failed} failed`, "bad"),
     !board.complete && tag("cut short", "bad"),
     board.slower && tag(`${board.slower} slower`, "bad"),
+    board.lost && tag(`${board.lost} lost`, "bad"),
     board.jumps && tag(`${board.jumps} slow last run`, "warn"),
     isLate(board) && tag("late", "warn"),
   ]);
@@ -62,7 +62,7 @@ function boardCard(board) {
 }
 
 function boardCards(boards) {
-  const rank = each => each.retired ? 4 : isFailing(each) || each.slower ? 0 : each.jumps || isLate(each) ? 1 : each.scheduled ? 2 : 3;
+  const rank = each => each.retired ? 4 : isFailing(each) || each.slower || each.lost ? 0 : each.jumps || isLate(each) ? 1 : each.scheduled ? 2 : 3;
   const [list, more] = paged([...boards].sort((a, b) => rank(a) - rank(b)), boardCard, 12);
   list.className = "tiles";
   return h("section", {"aria-label": "Boards"}, list, more);
@@ -97,8 +97,13 @@ function frontView() {
     h(".column", null,
       failures.length && card("Failures", "in each board's last run", paged(failures, ([board, name, reason]) =>
         h(".row", null, h(".name", null, metricName(name), h(".sub", null, joined(boardName(board.name), reason)))), 5)),
-      moves("Lasting slowdowns", `in ${data.days.recent} days`, data.standing),
+      data.lost.count && card("No longer measured", data.lost.count > data.lost.rows.length ? `${data.lost.rows.length} of ${data.lost.count}` : "",
+        data.lost.rows.map(([board, name, reason]) =>
+          h(".row", null, h(".name", null, metricName(name), h(".sub", null, joined(boardName(board), reason)))))),
+      moves("Lasting slowdowns", `against the best level of ${data.days.standing} days`, data.standing),
       moves("Slow in the last run", "not yet lasting", data.jumps),
+      data.accept.length && card("If this is intended", "run this with your reason, and commit the file",
+        data.accept.map(command => h("p.command", null, h("code", null, command)))),
       moves("Largest movers", period, {count: data.slower.count + data.faster.count, rows: [...data.slower.rows, ...data.faster.rows]},
         "Nothing has moved by more than its noise.")),
     h(".column", null, card("Recent events", h("a", {href: address("events")}, "all events"),

@@ -40,7 +40,11 @@ function tracesOf(series, y, isDense) {
     x: [drift.since, drift.date], y: [y(drift.before), y(drift.after)], mode: "lines", hoverinfo: "skip",
     line: {color: css(isBad(drift) ? "--bad" : "--good"), width: 2, dash: "dash"}, meta: "drift",
   }));
-  return [...band, {
+  const join = series.workload_change && [series.workload_change].map(({date, before, after}) => ({
+    x: [date, date], y: [y(before), y(after)], mode: "lines", hoverinfo: "skip", meta: "workload",
+    line: {color: colour, width: 1.5, dash: "dot"},
+  }));
+  return [...band, ...join ?? [], {
     x: each(x), y: each(night => y(series.values[night])), customdata: nights, meta: "nights",
     text: each(night => `${asText(label)}<br>${x(night)}: ${asText(quantity(series.values[night], series.unit))}`),
     mode: isDense && series.times.length > 1 ? "lines" : "lines+markers", hoverinfo: "text",
@@ -79,6 +83,11 @@ class MetricView {
   }
 
   get shown() { return this.all.filter(each => this.chosen.includes(each.board)); }
+
+  get accepted() {
+    const all = this.shown.flatMap(each => each.accepted);
+    return [...new Map(all.map(each => [each.date + each.reason, each])).values()];
+  }
 
   get extent() {
     return [Math.min(...this.shown.map(each => each.times[0])), Math.max(...this.shown.map(each => each.times.at(-1)))];
@@ -160,6 +169,10 @@ class MetricView {
     const isNew = !this.chart.layout;
     const steps = shown.flatMap(each => each.steps).filter(({date}) => Date.parse(date) >= from && Date.parse(date) <= to);
     await plot(this.chart, traces, {
+      annotations: this.accepted.filter(({date}) => Date.parse(date) >= from - pad).map(({date, reason}) => ({
+        x: dayOf(Math.min(Date.parse(date), to)), yref: "paper", y: 0.88, ay: -22, ax: 0, text: "accepted", hovertext: asText(reason),
+        font: {size: 11, color: css("--text")}, arrowcolor: css("--text"), arrowwidth: 1, xanchor: "right",
+      })),
       shapes: steps.length > MOST_RULES ? [] : steps.map(step => ({
         type: "line", x0: step.date, x1: step.date, yref: "paper", y0: 0, y1: 1, layer: "below",
         line: {color: faded(css(isBad(step) ? "--bad" : "--good"), 0.45), width: 1},
@@ -199,7 +212,13 @@ class MetricView {
     if (this.listed === this.chosen) return;
     this.listed = this.chosen;
     const shifts = this.shown.flatMap(each => [...each.steps, ...each.drifts].map(shift => ({...shift, unit: each.unit})));
-    put(this.changes, card("Steps and drifts", "", shifts.length
+    const note = (title, text) => h(".row", null, h(".name", null, title, h(".sub", null, text)));
+    const notes = [
+      ...this.accepted.map(({date, reason}) => note(`${date}: accepted`, reason)),
+      ...this.shown.filter(each => each.workload_change).map(({board, unit, workload_change: {date, before, after}}) =>
+        note(`${date}: new workload`, joined(boardName(board), `${quantity(before, unit)} → ${quantity(after, unit)}`))),
+    ];
+    put(this.changes, notes.length && card("Workloads and acceptances", "", notes), card("Steps and drifts", "", shifts.length
       ? paged(shifts.sort((a, b) => b.date.localeCompare(a.date)), each => this.row(each), 30) : nothing("None.")));
   }
 

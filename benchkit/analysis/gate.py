@@ -1,0 +1,128 @@
+"""The gate: whether a comparison shows a change to be no slower.
+
+Every task that judges, and the dashboard, takes its exit status and its colour from here.
+"""
+
+import math
+from dataclasses import dataclass
+
+from benchkit.analysis.comparison import PAIRS, Board, Comparison, Row
+from benchkit.analysis.verdict import REGRESSED, SIMILAR, UNJUDGED
+from benchkit.errors import Status
+
+# The kinds of objection.
+SLOWER, LEANING, TOO_GOOD, GROWN = "slower", "leaning", "too good", "grown"
+LOST, MISSING = "lost", "missing"
+
+BELIEVABLE_SPEED_UP = 4  # times, for a bench whose output nothing checks
+NOISY = 0.10  # a bench that could be this much slower and still pass is named
+# Memory, sizes and load times move often and for good reasons, so only a large growth fails.
+_GROWTH_OF_BYTES, _LEAST_BYTES = 1.5, 2 * 10**6
+_GROWTH_OF_TIMES, _LEAST_SECONDS = 2.0, 0.03
+
+
+@dataclass(frozen=True)
+class Objection:
+    """One reason not to pass, which an acceptance can lift."""
+
+    kind: str
+    target: str
+    name: str | None  # of a metric or a bench; None for the whole board
+
+
+def concern(row: Row) -> str | None:
+    """Return the kind of objection to a row, whether or not it has been accepted."""
+    if row.before is None or row.status == SIMILAR:
+        return None
+    if not row.is_speed:
+        return GROWN if has_grown(row.metric, row.unit, row.before, row.after) else None
+    if row.status == REGRESSED:
+        return SLOWER
+    if not row.is_checked and -row.harm >= math.log(BELIEVABLE_SPEED_UP):
+        return TOO_GOOD
+    if row.status == UNJUDGED and row.after <= 0 < row.before:
+        return TOO_GOOD if row.better == "lower" else LEANING
+    if row.status == UNJUDGED and row.harm > 0 and row.threshold is not None:
+        return LEANING if abs(row.change or math.inf) >= row.threshold else None
+    return None
+
+
+def has_grown(metric: str, unit: str, before: float, after: float) -> bool:
+    """Return whether memory, a size or a `time_to_…` has grown by enough to fail."""
+    if unit == "B":
+        return after >= _GROWTH_OF_BYTES * before and after - before >= _LEAST_BYTES
+    # A first token's time is that of computing a prompt, and is steady however short it is.
+    least = 0 if "time_to_first_token" in metric else _LEAST_SECONDS
+    return "time_to_" in metric and after >= max(_GROWTH_OF_TIMES * before, least) and after > 0
+
+
+def concerns(comparison: Comparison, *kinds: str) -> list[tuple[Board, Row]]:
+    """Return the rows with an objection of one of these kinds that stands, worst first."""
+    found = (
+        (board, row)
+        for board in comparison.boards
+        for row in board.rows
+        if not row.accepted and concern(row) in kinds
+    )
+    return sorted(found, key=lambda each: -each[1].harm)
+
+
+def objections(comparison: Comparison) -> list[Objection]:
+    """Return the objections that have not been accepted."""
+    rows = concerns(comparison, SLOWER, LEANING, TOO_GOOD, GROWN)
+    return [
+        *(Objection(str(concern(row)), board.target, row.metric) for board, row in rows),
+        *(
+            Objection(LOST, board.target, each.name)
+            for board in comparison.boards
+            for each in board.lost
+            if not each.accepted
+        ),
+        *(
+            Objection(MISSING, each.name, None)
+            for each in comparison.silent
+            if each.fails_gate and not each.accepted
+        ),
+    ]
+
+
+def unseen_slowdown(row: Row) -> float | None:
+    """Return the largest slowdown, as a share, that this row's evidence would have let pass."""
+    if row.status == UNJUDGED and row.evidence == PAIRS and row.interval:
+        return row.interval[1] if row.better == "lower" else -row.interval[0]
+    return row.threshold
+
+
+def noisy_rows(comparison: Comparison) -> list[tuple[Board, Row, float]]:
+    """Return the speeds that passed but guard against little, the weakest first."""
+    found = (
+        (board, row, share)
+        for board, row in comparison.rows(SIMILAR, UNJUDGED)
+        if not concern(row) and (share := unseen_slowdown(row) or 0) > NOISY
+    )
+    return sorted(found, key=lambda each: -each[2])
+
+
+def has_evidence(comparison: Comparison) -> bool:
+    """Return whether any speed was judged, or held within an interval, or accepted."""
+    boards = comparison.boards
+    return bool(
+        comparison.compared
+        or any(row.interval for _, row in comparison.rows(UNJUDGED))
+        or any(row.accepted for board in boards for row in board.rows)
+        or any(each.accepted for board in boards for each in board.lost)
+    )
+
+
+def exit_status(comparison: Comparison, *, gate: bool = True) -> Status:
+    """Return a judging task's status. Without `gate`, only bad input or no result fails."""
+    if comparison.faults:
+        return Status.BAD_INPUT
+    if not gate:
+        return Status.OK if comparison.boards else Status.FAILED
+    failed = [each for board in comparison.boards for each in board.failed]
+    if objections(comparison) or any(each.fails_gate for each in failed):
+        return Status.GATE_FAILED
+    if failed:
+        return Status.FAILED
+    return Status.OK if has_evidence(comparison) else Status.GATE_FAILED

@@ -1,0 +1,46 @@
+"""The one rule for which stored runs stand for the code that was merged."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+from benchkit.git import Repository
+from benchkit.history.base import main_line
+from benchkit.history.stored import IMPORT, Run
+
+_MOST_COMMITS = 100_000
+
+
+def why_unusable(run: Run, line: Mapping[str, int]) -> str | None:
+    """Return why a run does not stand for these first-parent commits, to follow "runs", or None."""
+    if not run.is_clean:
+        if run.origin == "pr" or run.task == "ab":
+            return "of pull requests or of ab"
+        return "of uncommitted changes" if run.dirty else "disturbed or cut short"
+    if run.commit is not None and run.commit not in line:
+        return "at commits that are not the base or its first-parent ancestors"
+    return None
+
+
+class MainLine:
+    """The first-parent commits of the main branch, or of `tip` if that is given."""
+
+    def __init__(self, repository: Repository, remote: str, tip: str | None = None) -> None:
+        self._repository = repository
+        self.distances = main_line(repository, remote, tip)
+
+    def why_unusable(self, run: Run) -> str | None:
+        """Return why a run does not stand for the main branch, or None.
+
+        A shallow or outdated clone lacks some of that branch's commits. A nightly and an imported
+        history are then trusted to have measured the right ones.
+        """
+        if (reason := why_unusable(run, self.distances)) is None or not run.is_clean:
+            return reason
+        is_trusted = run.origin == "nightly" or run.task == IMPORT
+        if is_trusted and run.commit not in self._known:
+            return None
+        return "at commits that this clone's main branch lacks"
+
+    @cached_property
+    def _known(self) -> set[str]:
+        return set(self._repository.text("rev-list", "--all", f"-{_MOST_COMMITS}").split())

@@ -1,0 +1,68 @@
+"""Lost coverage: the speeds that earlier runs of a suite measured, and that a run does not."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from benchkit.analysis.comparison import Mishap
+from benchkit.analysis.thresholds import Thresholds
+from benchkit.history.rows import is_speed
+from benchkit.history.series import ladder_suffixes, settings_of
+from benchkit.history.stored import Reading, Run
+from benchkit.names import bench_of
+from benchkit.result import Result
+
+
+def speeds_of(run: Run, readings: Mapping[str, Reading]) -> dict[str, str]:
+    """Return the bench of each speed that a run owes to its manifest, and not to a flag."""
+    added = ladder_suffixes(run)
+    return {
+        name: str(each.labels.bench or bench_of(name))
+        for name, each in readings.items()
+        if is_speed(name, each.unit) and not name.endswith(added)
+    }
+
+
+@dataclass
+class Lineup:
+    """The speeds that a suite had on the last day that it ran, by the bench of each."""
+
+    run: Run
+    speeds: dict[str, str] = field(default_factory=dict)
+
+    def owed_by(self, result: Result) -> dict[str, str]:
+        """Return them, but for benches that `when` kept out of such a run back then too."""
+        then, now = (settings_of(each).get("when") for each in (self.run, result))
+        # A run that did not store its `when` is given the benefit of the doubt.
+        origins: Any = then if isinstance(then, dict) else now if isinstance(now, dict) else {}
+        return {
+            name: bench
+            for name, bench in self.speeds.items()
+            if result.origin in origins.get(bench, [result.origin])
+        }
+
+
+def lost_speeds(
+    owed: Mapping[str, str],
+    measured: Collection[str],
+    results: Collection[Result],
+    limits: Thresholds,
+) -> list[Mishap]:
+    """Return the owed speeds that were not measured. A bench that failed is reported as that."""
+    failed = {each.name for result in results for each in result.failed}
+    reasons = {each.name: each.reason for result in results for each in result.skipped}
+    benches = {each.labels.get("bench") for result in results for each in result.metrics.values()}
+
+    def reason(name: str, bench: str) -> str:
+        if why := reasons.get(name) or reasons.get(bench):
+            return f"it was skipped: {why}"
+        if bench in benches:
+            return f"{bench} ran, but no longer gives it"
+        return "it has been removed or renamed"
+
+    return [
+        Mishap(name, reason(name, bench))
+        for name, bench in sorted(owed.items())
+        if name not in measured and failed.isdisjoint((name, bench))
+        if limits.newly_ignores(name) or not limits.ignores(name)
+    ]

@@ -1,0 +1,145 @@
+"""What a project's files say about a verdict: its thresholds, renames and acceptances."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from msgspec.structs import replace as changed
+
+from benchkit.analysis import gate
+from benchkit.analysis.comparison import Board, Row
+from benchkit.analysis.thresholds import Thresholds
+from benchkit.config import acceptances, renames, thresholds
+from benchkit.config.acceptances import Acceptance
+from benchkit.config.project import Project
+from benchkit.config.renames import Renames
+from benchkit.errors import InputError
+from benchkit.git import FULL_HASH, GitError, Repository
+from benchkit.history import trees
+from benchkit.history.blobs import BlobReader
+from benchkit.names import bench_of
+from benchkit.paths import user_path
+
+
+@dataclass
+class Accepted:
+    """The project's acceptances. Each covers changes from the runs that came before it.
+
+    A run came before an acceptance if its commit lacks the file. So an acceptance is spent as
+    soon as the baseline has been measured with it, and excuses no later slowdown.
+    """
+
+    entries: Sequence[Acceptance] = ()
+    repository: Repository | None = None
+    _files: dict[str, set[str] | None] = field(default_factory=dict)  # by commit
+
+    def about(self, target: str, name: str | None) -> list[Acceptance]:
+        names = [] if name is None else [name, bench_of(name)]
+        return [each for each in self.entries if each.is_about(target, names)]
+
+    def came_after(self, entry: Acceptance, commit: str | None, day: str) -> bool:
+        """Return whether the acceptance is newer than a run. With no known commit, days decide."""
+        files = self._files_at(commit.partition("+")[0]) if commit else None
+        return day <= entry.day if files is None else entry.file not in files
+
+    def reason(self, target: str, name: str | None, commit: str | None, day: str) -> str:
+        """Return why a change since that run is intended, or "" if it has not been accepted."""
+        found = [each for each in self.about(target, name) if self.came_after(each, commit, day)]
+        return found[-1].reason if found else ""
+
+    def mark(self, board: Board, commit: str | None, day: str) -> None:
+        """Mark what is accepted on a board, all of which was held against that one run."""
+        board.rows = [self.marked(row, board.target, commit, day) for row in board.rows]
+        board.lost = [
+            changed(each, accepted=self.reason(board.target, each.name, commit, day))
+            for each in board.lost
+        ]
+
+    def marked(self, row: Row, target: str, commit: str | None, day: str) -> Row:
+        if not gate.concern(row):
+            return row
+        return changed(row, accepted=self.reason(target, row.metric, commit, day))
+
+    def _files_at(self, commit: str) -> set[str] | None:
+        if commit not in self._files:
+            found = None
+            if self.repository and FULL_HASH.fullmatch(commit):
+                with suppress(GitError):
+                    folder = f"{acceptances.FOLDER.as_posix()}/"
+                    listed = trees.entries(self.repository, commit, "--", folder)
+                    found = {path.removeprefix(folder) for path in listed}
+            self._files[commit] = found
+        return self._files[commit]
+
+
+@dataclass(frozen=True)
+class Policy:
+    limits: Thresholds
+    renames: Renames
+    accepted: Accepted
+
+
+def read_policy(
+    project: Project, flag: str | None, head: str | None = None, base: str | None = None
+) -> Policy:
+    """Return the policy for a change from `base` to `head`. `flag` is `--thresholds`.
+
+    The files are the working tree's, unless it lacks `head`, as when a job has checked out the
+    base. The thresholds are no looser than the base's, so that a change cannot excuse itself.
+    """
+    repository = project.repository
+    if repository and head and repository.commit(head) and not _is_checked_out(repository, head):
+        with _exported(repository, head, thresholds.FILE, renames.FILE, acceptances.FOLDER) as root:
+            policy = _policy_in(root, flag, repository)
+    else:
+        policy = _policy_in(project.root, flag, repository)
+    if repository and base and (earlier := _limits_at(repository, base, flag)):
+        return replace(policy, limits=replace(policy.limits, base=earlier))
+    return policy
+
+
+def _policy_in(root: Path, flag: str | None, repository: Repository | None) -> Policy:
+    return Policy(
+        thresholds.project_thresholds(Project(root), flag),
+        renames.read_renames(root),
+        Accepted(acceptances.read_acceptances(root), repository),
+    )
+
+
+def _limits_at(repository: Repository, commit: str, flag: str | None) -> Thresholds | None:
+    """Return the thresholds that the commit had, or None if it had no such file or a faulty one."""
+    path = thresholds.FILE
+    if flag is not None:
+        if not (given := user_path(flag).resolve()).is_relative_to(repository.root.resolve()):
+            return None
+        path = given.relative_to(repository.root.resolve())
+    with suppress(InputError), _exported(repository, commit, path) as root:
+        return thresholds.project_thresholds(Project(root), flag and str(root / path))
+    return None
+
+
+def _is_checked_out(repository: Repository, commit: str) -> bool:
+    try:
+        repository.run("merge-base", "--is-ancestor", commit, "HEAD")
+    except GitError:
+        return False
+    return True
+
+
+@contextmanager
+def _exported(repository: Repository, commit: str, *paths: Path) -> Iterator[Path]:
+    """Yield a folder with the commit's regular files at or under these paths."""
+    listed = trees.entries(repository, "-r", commit, "--", *(each.as_posix() for each in paths))
+    files = {
+        path: entry.split()[2]
+        for path, entry in listed.items()
+        if entry.startswith("100") and ".." not in Path(path).parts
+    }
+    contents = BlobReader(repository).read(list(files.values()))
+    with tempfile.TemporaryDirectory(prefix=f"{commit[:10]}-") as folder:
+        for path, content in zip(files, contents, strict=True):
+            (file := Path(folder, path)).parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(content)
+        yield Path(folder)
