@@ -1,5 +1,7 @@
 """Runs git, with a deadline and without prompts."""
 
+import contextlib
+import functools
 import os
 import re
 import subprocess
@@ -10,6 +12,7 @@ from pathlib import Path
 from benchkit.errors import BenchkitError, InputError
 
 _SECONDS = 60
+_OLDEST = (2, 29)  # the first with `fetch --no-write-fetch-head` and `fetch --stdin`
 # Without optional locks, `git status` leaves the user's index as it is.
 SETTINGS = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
 FULL_HASH = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
@@ -19,6 +22,18 @@ QUIETLY = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submod
 
 class GitError(BenchkitError):
     pass
+
+
+@functools.cache
+def _check_version(_search_path: str | None) -> None:
+    """Raise GitError if git is too old. The argument makes this run once for each PATH."""
+    said = subprocess.run(["git", "--version"], capture_output=True, timeout=_SECONDS).stdout
+    found = re.match(rb"git version ((\d+)\.(\d+)[.\d]*)", said)
+    if found and (int(found[2]), int(found[3])) < _OLDEST:
+        raise GitError(
+            f"git is version {found[1].decode().rstrip('.')}, and benchkit needs "
+            f"{_OLDEST[0]}.{_OLDEST[1]} or later. Install a newer git, and put it first on PATH."
+        )
 
 
 @dataclass(frozen=True)
@@ -43,6 +58,7 @@ class Repository:
         timeout: float = _SECONDS,
     ) -> bytes:
         try:
+            _check_version(os.environ.get("PATH"))
             done = subprocess.run(
                 ["git", *arguments],
                 cwd=self.root,
@@ -88,6 +104,36 @@ class Repository:
     def is_dirty(self) -> bool:
         return bool(self.run("status", "--porcelain", "--untracked-files=no"))
 
+    def promisor_remotes(self) -> list[str]:
+        """Return the remotes from which a partial clone gets the files that it left out."""
+        try:
+            keys = r"^(remote\..*\.promisor|extensions\.partialclone)$"
+            lines = self.text("config", "--get-regexp", keys).splitlines()
+        except GitError:  # git exits 1 if no key matches
+            return []
+        names = (
+            key.removeprefix("remote.").removesuffix(".promisor") if "remote." in key else value
+            for key, _, value in (line.partition(" ") for line in lines)
+            if value != "false"
+        )
+        return list(dict.fromkeys(names))
+
+    def fetch_missing_files(self, *commits: str) -> None:
+        """Fetch together all the files of these commits that a partial clone has left out.
+
+        git would otherwise connect to the remote once for each file that is read. A failure is
+        not raised, because the files that the caller goes on to read may all be here.
+        """
+        listing = ("rev-list", "--objects", "--no-walk", "--missing=print", *commits, "--")
+        # With negotiation, the remote would assume that we have every file of our commits.
+        fetch = ("-c", "fetch.negotiationAlgorithm=noop", "fetch", *QUIETLY, "--filter=blob:none")
+        for remote in self.promisor_remotes() if commits else ():
+            with contextlib.suppress(GitError):
+                for _ in ("folders", "files"):  # a clone may lack the folders that name the files
+                    if not (missing := re.findall(rb"(?m)^\?(\w+\n)", self.run(*listing))):
+                        return
+                    self.run(*fetch, "--stdin", "--", remote, stdin=b"".join(missing), timeout=600)
+
     def export(self, commit: str, scratch: Path) -> Path:
         """Write a commit's files under `scratch`, through an index of their own."""
         self._write(commit, tree := scratch / "tree", scratch / "index")
@@ -96,6 +142,7 @@ class Repository:
     def _write(self, commit: str, tree: Path, index_file: Path) -> None:
         index = {"GIT_INDEX_FILE": str(index_file)}
         tree.mkdir(exist_ok=True)
+        self.fetch_missing_files(commit)
         self.run("read-tree", "--no-sparse-checkout", commit, env=index)
         self.run("checkout-index", "--all", f"--prefix={tree}/", env=index)
         listing = self.text("ls-files", "--stage", "-z", env=index)

@@ -49,6 +49,14 @@ class BlobReader:
             heading = answers.readline().split()
             size = int(heading[2]) if heading[1:2] == [b"blob"] else -1
             if size < 0 or len(content := answers.read(size)) != size or not answers.read(1):
-                raise GitError(f"git has lost the file {digest}. Run `git fsck`, or clone again.")
+                raise self._lacking(digest)
             found.append(content)
         return found
+
+    def _lacking(self, digest: str) -> GitError:
+        if remotes := self._repository.promisor_remotes():
+            return GitError(
+                f"this is a partial clone, and git cannot fetch the file {digest} from "
+                f"{remotes[0]}. Restore the access, or clone again without --filter."
+            )
+        return GitError(f"git has lost the file {digest}. Run `git fsck`, or clone again.")

@@ -82,7 +82,8 @@ class DataBranch:
         folders = {path.rpartition("/")[0] + "/" for path in runs}
         for _ in _attempts():
             tip = self.repository.commit(self._ref)
-            parent = tip or self._starting_point()
+            if parent := tip or self._starting_point():
+                self.repository.fetch_missing_files(parent)
             there = layout.files_in(self.repository, parent, *folders) if parent and runs else []
             known = {file.id for file in there}
             if not (new := {path: each for path, each in runs.items() if each.id not in known}):
@@ -109,6 +110,7 @@ class DataBranch:
                     "Restore the access, or give --offline to use this clone's copy."
                 ) from None
         found = dict.fromkeys(filter(None, map(self._tip, (self._ref, self._tracking))))
+        self.repository.fetch_missing_files(*found)
         return list(found)
 
     def _tip(self, ref: str) -> str | None:
@@ -149,6 +151,7 @@ class DataBranch:
         """Newest first, opening only the folders of the last `months` months."""
         if (tip := self.repository.commit(self._ref)) is None:
             return
+        self.repository.fetch_missing_files(tip)
         this_month = now.year * 12 + now.month - 1
         folders = (divmod(this_month - back, 12) for back in range(months))
         names = (layout.folder_of(target, year, month + 1) for year, month in folders)
@@ -223,6 +226,7 @@ class DataBranch:
         ours = self.repository.text("rev-list", "--reverse", "--no-merges", tip, f"^{base}").split()
         if not self.repository.text("rev-list", "-1", base, f"^{tip}"):
             return tip  # already on top of it
+        self.repository.fetch_missing_files(base)
         for commit in ours:
             message = self.repository.text(
                 "log", "-1", "--no-show-signature", "--format=%B", commit
@@ -232,7 +236,8 @@ class DataBranch:
         return base
 
     def _send(self, commit: str) -> GitError | None:
-        alone = ("--quiet", "--no-follow-tags", "--recurse-submodules=no")
+        # The user's pre-push hook is for their code. It may run a test suite, or refuse the push.
+        alone = ("--quiet", "--no-verify", "--no-follow-tags", "--recurse-submodules=no")
         try:
             self.repository.run(
                 "push", *alone, "--", self.remote, f"{commit}:{self._ref}", timeout=300

@@ -134,6 +134,7 @@ def _files(history: History, source: str) -> Iterator[importing.DeviceFile]:
         commit = repository.commit(source) or repository.commit(f"{branch.remote}/{source}")
     if commit is None:
         raise InputError(f"--from: {source!r} is no folder, and no git ref. Check it, or fetch it.")
+    repository.fetch_missing_files(commit)
     return importing.files_in_commit(repository, commit, source)
 
 
