@@ -17,9 +17,23 @@ _NUMBER = r"(\d+[.,]\d+)"  # it follows the locale
 _TRIES = 10
 
 
-def release(build: str | int | None) -> str | None:
-    """A build from outside llama.cpp's own git history, such as conda-forge's, calls itself 1."""
-    return f"b{build}" if build and int(build) > 1 else None
+def reported_version(pinned: str, build: str | int | None, release: str = "") -> str | None:
+    """Return llama.cpp's version in the form of the pin: a build (b9222) or a release (0.4.1).
+
+    A build from outside llama.cpp's own git history, such as conda-forge's, has the number 1,
+    which says nothing.
+    """
+    if "." not in pinned and build and int(build) > 1:
+        return f"b{build}"
+    return release or None
+
+
+def read_version(pinned: str, said: str) -> str | None:
+    """Read `version: 0.4.1 (build 10991, commit HASH)`, or the older `version: 9222 (HASH)`."""
+    if found := re.search(r"version: (\S+) \(build (\d+),", said):
+        return reported_version(pinned, found[2], found[1])
+    found = re.search(r"version: (\d+) \(", said)
+    return reported_version(pinned, found[1] if found else None)
 
 
 def _is_cut_short(timed: Timed) -> bool:
@@ -63,8 +77,7 @@ class LlamaCompletion(_Llama):
     def deploy(self) -> None:
         super().deploy()
         said = self.run([self.placed.executable, "--version"], 0).done
-        found = re.search(r"version: (\d+) \(", said.stdout + said.stderr)
-        self._version = release(found[1] if found else None)
+        self._version = read_version(self.version, said.stdout + said.stderr)
 
     def command(self, turn: int) -> list[str]:
         executable, *own = super().command(turn)
@@ -149,7 +162,7 @@ class LlamaBench(_Llama):
             generated_tokens=1 + sum(each.n_gen for each in rest),
             prefill_seconds=prompt.avg_ns / 1e9,
             decode_seconds=sum(each.avg_ns for each in rest) / 1e9,
-            version=release(prompt.build_number),
+            version=reported_version(self.version, prompt.build_number),
             features=self._features,
         )
         return Attempt(answer, timed)

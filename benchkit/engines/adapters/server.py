@@ -4,12 +4,13 @@ import contextlib
 import random
 import re
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar
 
 from benchkit.config.subjects import Server
 from benchkit.engines.adapters.engine import Answer, Attempt
-from benchkit.engines.adapters.llama import release
+from benchkit.engines.adapters.llama import reported_version
 from benchkit.engines.adapters.peer import Peer
 from benchkit.engines.adapters.streaming import FAULTS, Client, Streamed
 from benchkit.engines.vectors import llama_features
@@ -18,6 +19,7 @@ from benchkit.measure.stopwatch import Service, Timed
 
 _PORTS = range(20000, 32000)  # below those that systems hand out by themselves
 _POLL_SECONDS = 0.02
+_SHORTEST_TEMPLATE = 3  # tokens; a start token or a leading space accounts for fewer
 
 
 class OpenAiServer(Peer):
@@ -48,7 +50,7 @@ class OpenAiServer(Peer):
         started = self.command(turn, port), self.environment(turn, port=port)
         with stopwatch.serving(*started, detaches=detaches) as service:
             try:
-                streamed = self._use(service, client, turn)
+                greeting, streamed = self._use(service, client, turn)
             except LinkError:
                 raise
             except (*FAULTS, BenchkitError) as fault:
@@ -61,8 +63,10 @@ class OpenAiServer(Peer):
                 raise BenchkitError(timed.fault)
         # What was measured is only the process that started the daemon.
         cost = replace(timed, peak_bytes=None, marks=[m._replace(cpu=None) for m in timed.marks])
-        as_chat = self._is_chat(turn) and not self.turn(turn).messages
-        return _attempt(streamed, cost if detaches else timed, as_chat)
+        asked = self.turn(turn)
+        is_templated = self._is_chat(turn) or _adds_template(greeting, streamed, asked.tokens)
+        as_chat = is_templated and not asked.messages
+        return _attempt(streamed, cost if detaches else timed, as_chat, self.version)
 
     def _free_port(self) -> int:
         """So that what answers is never somebody else's server."""
@@ -73,7 +77,8 @@ class OpenAiServer(Peer):
                 return port
         raise BenchkitError("every port that was tried is in use on the board. Free some.")
 
-    def _use(self, service: Service, client: Client, turn: int) -> Streamed:
+    def _use(self, service: Service, client: Client, turn: int) -> tuple[Streamed, Streamed]:
+        """Return the replies to a short greeting and to the turn's own prompt."""
         while not self._is_ready(client):
             if service.has_ended():
                 raise BenchkitError("it ended before it was ready. Check its `args`.")
@@ -85,11 +90,11 @@ class OpenAiServer(Peer):
         # Some servers load the model only for the first request.
         question, word = self._question(turn), "Hi" if self.turn(turn).text else [0]
         greeting = {"messages": [{"role": "user", "content": "Hi"}], "prompt": word}
-        self._ask(client, turn, {key: greeting[key] for key in question}, 1)
+        greeted = self._ask(client, turn, {key: greeting[key] for key in question}, 1)
         service.mark()
         streamed = self._ask(client, turn, question, self.work.max_tokens)
         service.mark()
-        return streamed
+        return greeted, streamed
 
     def _is_ready(self, client: Client) -> bool:
         with contextlib.suppress(*FAULTS):
@@ -127,22 +132,36 @@ class OpenAiServer(Peer):
         return BenchkitError(f"it dropped the request ({last_line(str(fault))}). Check its log.")
 
 
-def _attempt(streamed: Streamed, timed: Timed, as_chat: bool) -> Attempt:
+def _adds_template(greeting: Streamed, reply: Streamed, prompt: Sequence[int] | None) -> bool:
+    """Return whether the server put a plain prompt in a chat template, as Ollama does.
+
+    A template adds the same tokens to every prompt, so they show in the greeting's count too.
+    That tells it apart from a faulty tokenizer, whose reply still has to be checked.
+    """
+    if not (prompt and reply.usage.prompt_tokens):
+        return reply.fingerprint == "fp_ollama"
+    added = reply.usage.prompt_tokens - len(prompt)
+    return _SHORTEST_TEMPLATE <= added < (greeting.usage.prompt_tokens or 0)
+
+
+def _attempt(streamed: Streamed, timed: Timed, as_chat: bool, pinned: str) -> Attempt:
     usage, arrivals = streamed.usage, streamed.arrivals
     first = arrivals[0] if arrivals else None
     cached = usage.prompt_tokens_details and usage.prompt_tokens_details.cached_tokens
     fresh = 1 - (cached or 0) / (usage.prompt_tokens or 1)  # the share that it had to read
+    # Hidden thinking comes before the first piece. It is neither prefill nor timed decoding.
+    hidden = streamed.hidden_tokens
     build = re.fullmatch(r"b(\d+)-[0-9a-f]+", streamed.fingerprint)
     cpu = [each.cpu for each in timed.marks if each.cpu is not None]
     answer = Answer(
         text="".join(streamed.pieces),
         prompt_tokens=usage.prompt_tokens,
-        generated_tokens=usage.completion_tokens or len(arrivals),
+        generated_tokens=(usage.completion_tokens or len(arrivals)) - hidden,
         load_seconds=timed.marks[0].wall if timed.marks else None,
         first_token_seconds=first,
-        prefill_seconds=first / fresh if first and fresh > 0 else None,
+        prefill_seconds=first / fresh if first and fresh > 0 and not hidden else None,
         decode_seconds=arrivals[-1] - arrivals[0] if arrivals else None,
-        version=release(build[1] if build else None),
+        version=reported_version(pinned, build[1] if build else None),
         features=llama_features(timed.done.stdout + timed.done.stderr),
     )
     # Those of the request. A wrapper script's own clock stands still.

@@ -3,10 +3,10 @@
 import http.client
 import io
 import json
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from time import monotonic, perf_counter
 from typing import Any
 
 import msgspec
@@ -20,7 +20,11 @@ FAULTS = (OSError, EOFError, http.client.HTTPException)
 
 class _Delta(msgspec.Struct):
     content: str | None = None
+    refusal: str | None = None
+    # Servers have two names for a model's thinking, and some send the same text under both.
     reasoning_content: str | None = None
+    reasoning: str | None = None
+    tool_calls: list[Any] | None = None
 
 
 class _Choice(msgspec.Struct):
@@ -29,19 +33,27 @@ class _Choice(msgspec.Struct):
     finish_reason: str | None = None
 
     @property
-    def piece(self) -> str:
+    def thinking(self) -> str:
+        return (self.delta and (self.delta.reasoning_content or self.delta.reasoning)) or ""
+
+    @property
+    def piece(self) -> str | None:
+        """Return the text that was generated, or None if this event holds no token."""
         delta = self.delta or _Delta()
-        return (self.text or "") + (delta.reasoning_content or "") + (delta.content or "")
+        text = "".join(filter(None, (self.text, self.thinking, delta.content, delta.refusal)))
+        return text if text or delta.tool_calls else None
 
 
 class _Details(msgspec.Struct):
     cached_tokens: int | None = None
+    reasoning_tokens: Count | None = None
 
 
 class Usage(msgspec.Struct):
     prompt_tokens: Count | None = None
     completion_tokens: Count | None = None
     prompt_tokens_details: _Details | None = None
+    completion_tokens_details: _Details | None = None
 
 
 class _Chunk(msgspec.Struct):
@@ -58,6 +70,7 @@ class Streamed:
     seconds: float
     usage: Usage
     fingerprint: str
+    hidden_tokens: int  # of thinking that the server counted and did not send
 
 
 class _Socket(io.RawIOBase):
@@ -74,7 +87,7 @@ class _Socket(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        if (left := self._until - time.monotonic()) <= 0:
+        if (left := self._until - monotonic()) <= 0:
             raise TimeoutError
         self._stream.settimeout(left)
         data = self._stream.recv(len(buffer))
@@ -95,7 +108,7 @@ class Client:
 
     @contextmanager
     def _connection(self) -> Iterator[http.client.HTTPConnection]:
-        seconds = max(self.until - time.monotonic(), 0.1)
+        seconds = max(self.until - monotonic(), 0.1)
         with closing(self.board.connect(self.port, seconds)) as stream:
             connection = http.client.HTTPConnection("127.0.0.1", self.port)
             connection.sock = _Socket(stream, self.until)
@@ -109,7 +122,7 @@ class Client:
     def complete(self, path: str, body: Mapping[str, object]) -> Streamed:
         headers = {"Content-Type": "application/json", "Accept": "text/event-stream"}
         with self._connection() as connection:
-            started = time.perf_counter()
+            started = perf_counter()
             connection.request("POST", path, json.dumps(body).encode(), headers)
             if (response := connection.getresponse()).status != http.HTTPStatus.OK:
                 said = " ".join(response.read(300).decode(errors="replace").split())
@@ -122,8 +135,9 @@ class Client:
 
 def read_stream(lines: Iterator[bytes], started: float) -> Streamed:
     pieces, arrivals, usage, fingerprint, has_ended = [], [], Usage(), "", False
+    shows_thinking = False
     for line in lines:
-        now, (field, _, data) = time.perf_counter() - started, line.partition(b":")
+        now, (field, _, data) = perf_counter() - started, line.partition(b":")
         if field != b"data":
             continue
         if data.strip() == b"[DONE]":
@@ -138,9 +152,14 @@ def read_stream(lines: Iterator[bytes], started: float) -> Streamed:
         usage, fingerprint = chunk.usage or usage, chunk.system_fingerprint or fingerprint
         for choice in (chunk.choices or [])[:1]:
             has_ended |= bool(choice.finish_reason)
-            if choice.piece:
-                pieces.append(choice.piece)
+            shows_thinking |= bool(choice.thinking)
+            if (piece := choice.piece) is not None:
+                pieces.append(piece)
                 arrivals.append(now)
     if not has_ended:
         raise BenchkitError("its stream broke off, or it does not stream at all.")
-    return Streamed(pieces, arrivals, time.perf_counter() - started, usage, fingerprint)
+    seconds = perf_counter() - started
+    thought = (usage.completion_tokens_details or _Details()).reasoning_tokens or 0
+    # Thinking may also come as part of the content. Then there are more pieces than other tokens.
+    is_hidden = not shows_thinking and len(pieces) <= (usage.completion_tokens or 0) - thought
+    return Streamed(pieces, arrivals, seconds, usage, fingerprint, thought if is_hidden else 0)
