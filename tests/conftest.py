@@ -11,6 +11,10 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Or NumPy's idle threads spin, in every process, on cores that other tests need.
 os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"
 DEAD_PROXY = "http://127.0.0.1:9"
+OUTSIDE_SETTINGS = (
+    *("GIT_", "SSH_", "PIP_", "GITHUB_", "GH_", "BUILDKITE", "BENCH_", "FORCE_COLOR"),
+    *("HF_", "HUGGING", "TRANSFORMERS_"),
+)
 
 
 def pytest_addoption(parser):
@@ -39,15 +43,15 @@ def _isolation(pytestconfig, tmp_path_factory, users_models):
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
             ours = name.startswith("BENCHKIT_") and not name.startswith("BENCHKIT_TESTS_")
-            if ours or name.startswith(
-                ("GIT_", "SSH_", "PIP_", "GITHUB_", "GH_", "BUILDKITE", "BENCH_", "FORCE_COLOR")
-            ):
+            if ours or name.startswith(OUTSIDE_SETTINGS):
                 patch.delenv(name)
         settings = {
             "BENCHKIT_CACHE_DIR": pytestconfig.cache.mkdir("benchkit"),
             "XDG_CONFIG_HOME": tmp_path_factory.mktemp("config"),
             # Otherwise the workers would queue for this machine.
             "BENCHKIT_LOCK": tmp_path_factory.mktemp("locks") / "board",
+            "HF_HOME": tmp_path_factory.mktemp("huggingface"),
+            "HF_ENDPOINT": DEAD_PROXY,
             "GIT_CONFIG_GLOBAL": os.devnull,
             "GIT_CONFIG_NOSYSTEM": 1,
             "PIP_CONFIG_FILE": os.devnull,
@@ -89,6 +93,16 @@ def clone(tmp_path, remote):
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("BENCHKIT_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """The seconds that downloads in this process would have waited between their attempts."""
+    from benchkit.models import download
+
+    waited = []
+    monkeypatch.setattr(download, "sleep", waited.append)
+    return waited
 
 
 @pytest.fixture

@@ -20,6 +20,7 @@ from benchkit.config.catalog import (
 )
 from benchkit.config.commands import KIND as COMMAND
 from benchkit.config.commands import Command
+from benchkit.config.fetching import read_optional
 from benchkit.config.kernels import OwnKernel
 from benchkit.config.project import Project
 from benchkit.config.toml import Table
@@ -73,7 +74,7 @@ def _command(
         is_shared="tool" in table.values,
         model=_model(project, table, name)[0] if "model" in table.values else None,
         memory_mb=table.between("memory_mb", int, 1, 10**7) if has_memory else None,
-        optional=bool(table.get("optional", bool)),
+        optional=read_optional(table),
     )
 
 
@@ -99,7 +100,7 @@ def _net(project: Project, table: Table) -> Net:
         dims={**(entry.dims if entry else {}), **read_dims(table)},
         inputs={key: inputs.between(key, float, -(2**31), 2**31) for key in inputs.values},
         tolerance=next(each for each in tolerances if each is not None),
-        optional=bool(table.get("optional", bool)),
+        optional=read_optional(table),
     )
 
 
@@ -110,7 +111,7 @@ def _llm(project: Project, table: Table) -> Llm:
     pp, tg = _lengths(table, "pp", Llm.pp), _lengths(table, "tg", Llm.tg)
     if not (pp or tg):
         raise table.error("tg", "`pp` is off too, which leaves nothing to time. Give one a length.")
-    return Llm(name, model, pp, tg, optional=bool(table.get("optional", bool)))
+    return Llm(name, model, pp, tg, optional=read_optional(table))
 
 
 def _lengths(table: Table, key: str, default: tuple[int, ...]) -> tuple[int, ...]:

@@ -6,6 +6,7 @@ from urllib.parse import SplitResult, urlsplit
 
 from benchkit.cache import VARIABLE as CACHE_DIR
 from benchkit.config.catalog import URL
+from benchkit.config.toml import Table
 from benchkit.errors import InputError
 from benchkit.paths import user_path
 from benchkit.pruning import cache_limit
@@ -42,12 +43,26 @@ def is_fetching_off() -> bool:
     return _SWITCH[given]
 
 
-def _parsed(url: str, source: str) -> SplitResult:
+def read_optional(table: Table) -> bool:
+    """Return whether this run skips the bench, rather than fails it, if its model is missing."""
+    given = table.values.get("optional", False)
+    if isinstance(given, bool):
+        return given
+    if given != "no-fetch":
+        raise table.error("optional", 'give true or false, without quotes, or "no-fetch".')
+    return is_fetching_off()
+
+
+def is_web_address(url: str) -> bool:
     try:
-        parts = urlsplit(url.strip())
-        if re.fullmatch(URL, url.strip()) and parts.hostname and parts.port != 0:
-            return parts
+        parts = urlsplit(url)
+        return bool(re.fullmatch(URL, url) and parts.hostname and parts.port != 0)
     except ValueError:
-        pass
+        return False
+
+
+def _parsed(url: str, source: str) -> SplitResult:
+    if is_web_address(url.strip()):
+        return urlsplit(url.strip())
     # Not quoted: a mirror's address is private, and may hold a token.
     raise InputError(f"{source} must be an http or https URL, with any space written as %20.")

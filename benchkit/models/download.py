@@ -1,24 +1,22 @@
 """Downloads a file into the cache: whole and verified, or kept aside to be resumed."""
 
-import base64
 import http.client
 import re
 import shutil
-import time
 import urllib.error
-import urllib.request
 from collections.abc import Callable
 from pathlib import Path
-from urllib.parse import quote, unquote, urlsplit
+from time import monotonic, sleep
 
-from benchkit import __version__, cache, console
+from benchkit import cache, console
 from benchkit.config import fetching
 from benchkit.config.catalog import MAX_FILE_BYTES, Download
 from benchkit.errors import BenchkitError
+from benchkit.models import retries
+from benchkit.models.origins import origin_of
 
 _SILENCE_SECONDS = 30
 _SLOWEST_BYTES_A_SECOND = 20_000
-_ATTEMPTS = 5
 
 
 class DownloadError(BenchkitError):
@@ -31,10 +29,6 @@ class _GivenUpError(ValueError):
 
 class _RefusedError(_GivenUpError):
     """What has arrived is not the file."""
-
-
-class _CutError(_GivenUpError):
-    pass
 
 
 def name_of(download: Download) -> str:
@@ -88,14 +82,18 @@ def _is_intact(download: Download, path: Path, digest: Callable[[Path], str]) ->
 class _Transfer:
     def __init__(self, download: Download, stem: Path) -> None:
         self._download = download
-        self._mirror = fetching.mirror() if download.mirrored else None
+        self._origin = origin_of(download)
         self.partial = stem.with_suffix(".part")
         # The server's name for the content that the partial file is the start of.
         self._validator = stem.with_suffix(".validator")
         self._resumed = False
 
     def complete(self) -> str:
-        """Gives the file's SHA-256. Tries again only while that can do better."""
+        """Download the file and return its SHA-256, trying again after a temporary fault."""
+        if found := self._copy_from_disk():
+            return found
+        if self._origin.obstacle:
+            raise _GivenUpError(self._origin.obstacle)
         attempts = 0
         while True:
             attempts, before = attempts + 1, self._kept()
@@ -104,20 +102,30 @@ class _Transfer:
             except _RefusedError:
                 self.discard()
                 # The fault may be in the part that an earlier run left.
-                if not self._resumed or attempts >= _ATTEMPTS:
+                if not self._resumed or attempts >= retries.ATTEMPTS:
                     raise
-            except (_CutError, ConnectionError, TimeoutError, http.client.IncompleteRead):
-                if self._kept() <= before or attempts >= _ATTEMPTS:
+            except (OSError, http.client.HTTPException) as fault:
+                pause = retries.pause_after(fault, attempts, has_progressed=self._kept() > before)
+                if pause is None:
                     raise
+                cause = f"{self._download.label}: {_cause(fault)}"
+                console.progress(f"{cause}; trying again in {pause:g} s")
+                sleep(pause)
+
+    def _copy_from_disk(self) -> str | None:
+        """Use a copy that another tool has downloaded, if it is the pinned file."""
+        copy, pin = self._origin.local_copy, self._download.sha256
+        if not (copy and pin and cache.file_digest(copy) == pin):
+            return None
+        shutil.copyfile(copy, self.partial)
+        return pin
 
     def discard(self) -> None:
         self.partial.unlink(missing_ok=True)
         self._validator.unlink(missing_ok=True)
 
     def explain(self, fault: Exception) -> str:
-        remedy = "Check the network and the model's source, or give `model` a local file."
-        if self._mirror:
-            remedy = f"Check the mirror that --base-url or {fetching.BASE_URL} names."
+        remedy = self._origin.remedy_for(fault)
         if kept := self._kept():
             remedy += f" The next try goes on from {console.amount(kept)}."
         else:
@@ -135,7 +143,7 @@ class _Transfer:
         self._resumed = start > 0
         if start != download.size:
             try:
-                response = urllib.request.urlopen(self._request(start), timeout=_SILENCE_SECONDS)
+                response = self._origin.open(self._range(start), _SILENCE_SECONDS)
             except urllib.error.HTTPError as fault:
                 if fault.code == http.HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
                     raise _RefusedError(_cause(fault)) from None
@@ -149,25 +157,12 @@ class _Transfer:
             raise _RefusedError(f"its SHA-256 is {found}, not {download.sha256}")
         return found
 
-    def _request(self, start: int) -> urllib.request.Request:
-        url = urlsplit(self._download.url)
-        if mirror := self._mirror:
-            query = "&".join(filter(None, (url.query, mirror.query)))
-            url = mirror._replace(path=mirror.path.rstrip("/") + url.path, query=query)
-        # Python sends only ASCII, and takes a user and password for part of the host.
-        path, query = (quote(part, safe="!$%&'()*+,/:;=?@[]") for part in (url.path, url.query))
-        request = urllib.request.Request(
-            url._replace(netloc=url.netloc.rpartition("@")[2], path=path, query=query).geturl(),
-            headers={"User-Agent": f"benchkit/{__version__}"},
-        )
-        if url.username is not None:
-            login = base64.b64encode(unquote(f"{url.username}:{url.password or ''}").encode())
-            request.add_unredirected_header("Authorization", f"Basic {login.decode()}")
-        if start:
-            request.add_header("Range", f"bytes={start}-")
-            if self._download.sha256 is None:
-                request.add_header("If-Range", self._validator.read_text())
-        return request
+    def _range(self, start: int) -> dict[str, str]:
+        """Return the headers that ask for the file from `start` on."""
+        if not start:
+            return {}
+        condition = {} if self._download.sha256 else {"If-Range": self._validator.read_text()}
+        return {"Range": f"bytes={start}-", **condition}
 
     def _extent(self, response: http.client.HTTPResponse, asked: int) -> tuple[int, int | None]:
         """Where in the file this response starts, and how long the server says the file is."""
@@ -198,7 +193,7 @@ class _Transfer:
         if (needed := (expected or 0) - start) > shutil.disk_usage(self.partial.parent).free:
             raise _GivenUpError(f"the cache's disk has no room for {console.amount(needed)}")
         what = f"{'resuming' if start else 'downloading'} {self._download.label}"
-        received, started = 0, time.monotonic()
+        received, started = 0, monotonic()
         with console.transfer(what, expected, start) as advance, self.partial.open("ab") as file:
             while chunk := response.read1(1 << 20):
                 received += len(chunk)
@@ -206,10 +201,10 @@ class _Transfer:
                     raise too_large
                 file.write(chunk)
                 advance(len(chunk))
-                if received < (time.monotonic() - started - 120) * _SLOWEST_BYTES_A_SECOND:
+                if received < (monotonic() - started - 120) * _SLOWEST_BYTES_A_SECOND:
                     raise _GivenUpError("it arrives at less than 20 kB/s")
         if expected and start + received != expected:
-            raise _CutError(f"it ended after {start + received} of {expected} bytes")
+            raise retries.CutError(f"it ended after {start + received} of {expected} bytes")
 
 
 def _cause(fault: Exception) -> str:
@@ -218,7 +213,7 @@ def _cause(fault: Exception) -> str:
         return f"the server answered {fault.code}"
     if isinstance(fault, urllib.error.URLError) and isinstance(fault.reason, Exception):
         return _cause(fault.reason)
-    if isinstance(fault, _GivenUpError):
+    if isinstance(fault, _GivenUpError | retries.CutError):
         return str(fault)
     if isinstance(fault, TimeoutError):
         return f"no answer for {_SILENCE_SECONDS} s"

@@ -7,7 +7,7 @@ from benchkit.models.download import DownloadError, fetch
 from tests.support.servers import free_port, web_server
 
 CONTENT = b"weights" * 1000
-pytestmark = pytest.mark.usefixtures("own_cache")
+pytestmark = pytest.mark.usefixtures("own_cache", "pauses")
 
 
 def pinned(url):

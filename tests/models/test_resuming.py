@@ -9,7 +9,7 @@ from benchkit.models.download import DownloadError, fetch
 from tests.support.web import digest
 
 CONTENT = random.Random(0).randbytes(9000)
-pytestmark = pytest.mark.usefixtures("own_cache")
+pytestmark = pytest.mark.usefixtures("own_cache", "pauses")
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def pinned(hub):
 
 
 def leave_a_start(hub, download):
-    hub.cuts = [4000, 0]
+    hub.cuts = [4000, 0, 0, 0, 0]
     with pytest.raises(DownloadError, match="The next try goes on from 4 kB"):
         fetch(download)
     hub.asked.clear()

@@ -18,6 +18,8 @@ class Hub(Loopback):
     def __init__(self):
         self.files, self.asked = {}, []
         self.cuts = []  # each response in turn ends after so many bytes
+        self.answers = []  # each request in turn gets this (status, headers) instead of a file
+        self.token = None  # if set, a request without it is refused
         self.takes_ranges = True
         super().__init__(_handler(self))
 
@@ -40,6 +42,16 @@ def _handler(hub):
     class Handler(QuietHandler):
         def do_GET(self):
             hub.asked.append((self.path, self.headers))
+            if hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
+                self.send_error(401)
+                return
+            if hub.answers:
+                status, headers = hub.answers.pop(0)
+                self.send_response(status)
+                for name, value in headers.items():
+                    self.send_header(name, value)
+                self.end_headers()
+                return
             path = self.path.partition("?")[0]
             data = next((data for end, data in hub.files.items() if path.endswith(end)), None)
             if data is None:
