@@ -60,4 +60,4 @@ def gpu(session: nox.Session) -> None:
     session.run("python", "-m", "benchmarks.gpu", *session.posargs)
 
 
-add_stages(install=["-e", ".[all]"])
+add_stages(install=["-e", "."])

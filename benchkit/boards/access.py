@@ -5,7 +5,7 @@ import shutil
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from benchkit import cache, console, extras
+from benchkit import cache, console
 from benchkit.boards.board import Board
 from benchkit.boards.clock import Clock
 from benchkit.boards.local import LocalBoard
@@ -71,8 +71,6 @@ def plan_access(
         raise InputError(
             f"{target.name} runs only on this machine, in aot mode. Drop its host or mode."
         )
-    if target.recipe.platform.is_wasm:
-        extras.require("wasm")
     if not access.emulated:
         return access
     if not emulate and target.host_variable in os.environ:

@@ -62,7 +62,7 @@ def _imported(name: str, found: set[str]) -> set[str]:
 
 
 def versions(*packages: str) -> dict[str, str]:
-    """Of those that are installed: some come only with an extra."""
+    """Return the version of each of these packages that is installed."""
     return {name: found for name in packages if (found := _version(name))}
 
 

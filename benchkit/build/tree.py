@@ -28,7 +28,6 @@ from benchkit.config.runtimes import CPU, CUDA, RuntimeChoice
 from benchkit.config.target import THIS_MACHINE, Recipe
 from benchkit.dispatch.dispatcher import Tuning
 from benchkit.errors import BenchkitError, InputError, Status, UnfitError
-from benchkit.extras import ExtraError
 from benchkit.git import Repository
 from benchkit.models.download import DownloadError
 from benchkit.result import Problem
@@ -94,7 +93,7 @@ def _obstacle(bench: Bench, request: Request) -> str | None:
 
 def _is_excused(bench: Bench, fault: BenchkitError) -> bool:
     is_optional = isinstance(bench, Net | Llm | Command) and bench.optional
-    is_missing = isinstance(fault, DownloadError | ExtraError)
+    is_missing = isinstance(fault, DownloadError)
     return isinstance(fault, UnfitError) or (is_optional and is_missing)
 
 

@@ -4,20 +4,20 @@ import json
 import re
 from importlib import metadata
 
-from benchkit import __version__, extras
 from benchkit.config.project import PACKAGE
+
+# An unrelated project has the name benchkit on PyPI, so a requirement must always have a URL.
+UNKNOWN_ORIGIN = "benchkit @ git+URL"
 
 
 def own_requirement() -> str:
-    """From where it came, at its commit, with the extras that are here."""
-    present = ",".join(filter(extras.is_installed, extras.EXTRAS))
-    name = f"benchkit[{present}]" if present else "benchkit"
+    """Return a requirement with the URL and commit that it came from, or UNKNOWN_ORIGIN."""
     try:
         recorded = metadata.distribution("benchkit").read_text("direct_url.json")  # PEP 610
     except metadata.PackageNotFoundError:
-        return f"{name} @ {PACKAGE.parent.as_uri()}"
-    if recorded is None:  # it came from an index
-        return f"{name}=={__version__}"
+        return f"benchkit @ {PACKAGE.parent.as_uri()}"
+    if recorded is None:  # pip records no origin for what it found by name
+        return UNKNOWN_ORIGIN
     origin = json.loads(recorded)
     # This is for a file that gets committed, and a query or a password may be a token.
     url = re.sub(r"(?<=//)(?!git@)[^/]*@|\?.*", "", origin["url"])
@@ -25,4 +25,4 @@ def own_requirement() -> str:
         url = f"{source['vcs']}+{url}@{source['commit_id']}"
     if folder := origin.get("subdirectory"):
         url += f"#subdirectory={folder}"
-    return f"{name} @ {url}"
+    return f"benchkit @ {url}"

@@ -109,7 +109,6 @@ def _converted(source: Source, conversion: Conversion) -> Path:
     name = f"model{convert.SUFFIXES[conversion.recipe]}"
 
     def write(folder: Path) -> None:
-        convert.require_packages(conversion)  # before a download that would be wasted
         checkpoint = _gathered(source)
         console.progress(f"converting {source.label}")
         with blaming(source):

@@ -1,6 +1,6 @@
 """`targets`: each target's state, from its settings alone. No board is contacted."""
 
-from benchkit import console, extras
+from benchkit import console
 from benchkit.boards.access import emulator_here
 from benchkit.config.project import Project
 from benchkit.config.switches import why_off
@@ -30,8 +30,6 @@ def list_targets() -> Status:
 def _state(target: Target) -> str:
     if why_off(target.name, target.groups, target.enabled):
         return "turned off"
-    if target.recipe.platform.is_wasm and not extras.is_installed("wasm"):
-        return "needs the wasm extra"
     if target.host == THIS_MACHINE:
         return "runs here"
     if target.host:

@@ -3,8 +3,9 @@
 import json
 from dataclasses import replace
 
+from benchkit import console
 from benchkit.config.project import Project
-from benchkit.config.requirement import own_requirement
+from benchkit.config.requirement import UNKNOWN_ORIGIN, own_requirement
 from benchkit.errors import Status
 from benchkit.tasks.new_files import (
     NewFile,
@@ -33,6 +34,11 @@ def add_project() -> Status:
         ignoring_overlays(),
     ]
     add_files(project, files)
+    if own_requirement() == UNKNOWN_ORIGIN:
+        console.warn(
+            "pip did not record where this benchkit came from. Before CI can install it, "
+            f"`{UNKNOWN_ORIGIN}` in noxfile.py needs the URL of benchkit's repository."
+        )
     print_next(
         [
             *[("git init", "runs are recorded on a git branch")] * (project.repository is None),

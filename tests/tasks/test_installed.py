@@ -1,7 +1,8 @@
-"""benchkit as a user gets it: from a wheel, in an environment that has none of the extras."""
+"""benchkit as a user gets it: from a wheel, with no extra named."""
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,13 +14,14 @@ from importlib import metadata
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
-from benchkit import extras
 from benchkit.config import requirement
 from tests.support.cli import SOURCE, git
+from tests.test_architecture import PACKAGE, imports_of
 
 PROJECT = tomllib.loads((SOURCE / "pyproject.toml").read_text())["project"]
-OPTIONAL = ("gguf", "jinja2", "regex", "safetensors", "wasmtime")
 
 
 def pip(*arguments):
@@ -46,7 +48,7 @@ def installed(wheel, tmp_path_factory):
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": home, "platbase": home}))
     for each in Path(sysconfig.get_path("purelib")).iterdir():
         is_ours = "benchkit" in each.name or each.suffix == ".pth" or each.name == "__pycache__"
-        if not is_ours and each.name.partition("-")[0].lower() not in OPTIONAL:
+        if not is_ours:
             (packages / each.name).symlink_to(each)
     python = home / "bin/python"
     install = [python, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile", wheel]
@@ -105,29 +107,41 @@ def test_the_shipped_suite_runs_from_any_folder(installed, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize(
-    ("extra", "command"),
-    [
-        ("wasm", "bench --target wasm-simd128"),
-        ("llms", "bench --manifest llms"),
-        ("nets", "fetch --set nets --no-fetch"),
-    ],
-)
-def test_what_needs_an_extra_names_it(installed, tmp_path, own_cache, extra, command):
-    done = installed(tmp_path, "benchkit", *command.split(), status=2)
-    assert f"pip install 'benchkit[{extra}]'" in done.stderr
+def test_a_plain_install_brings_every_package_that_is_imported():
+    plain = {canonicalize_name(Requirement(each).name) for each in PROJECT["dependencies"]}
+    owners = metadata.packages_distributions()
+    imported = {
+        name.partition(".")[0] for path in PACKAGE.rglob("*.py") for name in imports_of(path)
+    }
+    lacking = {
+        module
+        for module in imported & owners.keys()
+        if plain.isdisjoint(map(canonicalize_name, owners[module]))
+    }
+    # nox is what imports benchkit.sessions, and protobuf comes with onnx.
+    assert lacking - {"benchkit", "nox", "google"} == set()
+    assert "plotly" in plain  # its JavaScript is read without importing it
 
 
-def test_each_extra_brings_the_modules_that_are_looked_for():
-    for extra, (_, modules) in extras.EXTRAS.items():
-        listed = PROJECT["optional-dependencies"][extra]
-        assert all(any(each.startswith(name) for each in listed) for name in modules)
+def test_the_extras_are_still_known_and_none_asks_an_index_for_benchkit(wheel):
+    (described,) = metadata.distributions(path=[str(wheel)])
+    extras = set(described.metadata.get_all("Provides-Extra"))
+    assert extras == {"all", "nets", "llms", "wasm", "site", "dev"}
+    assert "benchkit" not in {Requirement(each).name for each in described.requires}
+
+
+def test_no_message_or_page_advises_installing_the_bare_name():
+    bare = re.compile(
+        r"(pipx? install|uv add)( +-\S+)* +['\"]?benchkit(\[[^]]*])?(['\"`=]|$)", re.M
+    )
+    pages = [SOURCE / "README.md", *(SOURCE / "docs").rglob("*.md"), *PACKAGE.rglob("*.py")]
+    assert [path for path in pages if bare.search(path.read_text())] == []
 
 
 @pytest.mark.parametrize(
     ("origin", "wanted"),
     [
-        (None, "benchkit==0"),
+        (None, "benchkit @ git+URL"),
         ({"url": "https://me:secret@host.invalid/b.whl?t=secret"}, "@ https://host.invalid/b.whl"),
         (
             {"url": "ssh://git@host.invalid/b", "vcs_info": {"vcs": "git", "commit_id": "1a2b"}},
@@ -139,6 +153,4 @@ def test_ci_installs_benchkit_from_where_it_came(tmp_path, monkeypatch, origin, 
     if origin:
         (tmp_path / "direct_url.json").write_text(json.dumps(origin))
     monkeypatch.setattr(metadata, "distribution", lambda _: metadata.PathDistribution(tmp_path))
-    monkeypatch.setattr(requirement, "__version__", "0")
-    monkeypatch.setattr(extras, "is_installed", lambda _: False)
     assert requirement.own_requirement().endswith(wanted)

@@ -7,18 +7,12 @@ default to a library, and arithmetic is element by element, which rounds alike o
 import struct
 from pathlib import Path
 
-from benchkit import extras
 from benchkit.config.catalog import Conversion
 from benchkit.errors import BenchkitError
 
 # Part of a converted file's name in the cache. Raise it with any change to the bytes written.
 VERSION = 1
 SUFFIXES = {"timm": ".onnx", "llama": ".gguf"}
-_EXTRAS = {"timm": "nets", "llama": "llms"}
-
-
-def require_packages(conversion: Conversion) -> None:
-    extras.require(_EXTRAS[conversion.recipe], "safetensors", "ml_dtypes")
 
 
 def convert(conversion: Conversion, folder: Path, path: Path) -> None:

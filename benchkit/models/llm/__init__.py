@@ -1,5 +1,1 @@
 """GGUF language models."""
-
-from benchkit import extras
-
-extras.require("llms")

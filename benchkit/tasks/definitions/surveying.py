@@ -66,10 +66,8 @@ def site(
 
     Example: invoke site --to public
     """
-    from benchkit import extras
     from benchkit.tasks.publishing import write_site
     from benchkit.tasks.recording import branch_here
 
-    extras.require("site")
     branch = branch_here(data_branch, remote)
     return write_site(branch, to, target or (), filter, days, thresholds, repo_url, offline=offline)
