@@ -99,6 +99,7 @@ def test_a_filter_that_selects_nothing_is_an_error(load, pattern, message):
         (shapes("99999,99999,2"), "the limit is 1024"),
         (shapes("1,2,3", "1,2,3,f32"), "also called matmul.1x2x3.f32"),
         (net_entry(MINILM, name="a-b") + net_entry(MINILM, name="a.b"), "also called net.a_b.pass"),
+        (net_entry(MINILM, 'optional = "true"'), 'without quotes, or "no-fetch"'),
         (net_entry("all-minilm-l6"), f"Did you mean '{MINILM}'?"),
         (llm("pp = []", "tg = 0"), "nothing to time"),
         (llm("pp = [64, -1]"), "pp: give a count of tokens"),

@@ -95,7 +95,7 @@ def test_a_wrong_output_exits_3_and_has_no_time(checkout):
 def test_the_default_suite_runs_on_but_fails_when_the_model_cannot_be_downloaded(checkout, hub):
     checkout.git("rm", "-q", "manifests/default.toml")
     done = checkout.bench("--filter", "64x64|minilm", "--base-url", hub.url, status=1)
-    assert "failed net.minilm.pass: cannot download all-minilm-l6-v2" in done.stdout
+    assert "FAILED net.minilm.pass: cannot download all-minilm-l6-v2" in done.stdout
     assert "matmul.64x64x64.evaltime.f32" in checkout.runs()[0]["metrics"]
     done = checkout.bench("--filter", "64x64|minilm", "--no-fetch")
     assert "skipped net.minilm.pass: all-minilm-l6-v2 is not in the cache" in done.stdout
