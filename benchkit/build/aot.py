@@ -144,12 +144,16 @@ def zig() -> str:
     return str(Path(spec.origin).with_name("zig"))
 
 
-def zig_compiler(platform: Platform, tool: str = "cc") -> list[str]:
-    """Return the command for zig's `cc` or `c++`, with the link fix that the platform needs."""
+def script_command(name: str) -> list[str]:
+    """Return the command that runs a script in this folder, which needs no other package."""
+    return [sys.executable, "-I", "-S", str(PACKAGE / "build" / name)]
+
+
+def zig_compiler(platform: Platform) -> list[str]:
+    """Return the command for `zig cc`, with the link fix that the platform needs."""
     if not errata.needs_linker_fix(platform.llvm_triple):
-        return [zig(), tool]
-    relink = [sys.executable, "-I", "-S", str(PACKAGE / "build" / "relink.py")]
-    return [*relink, errata.LINKER_FLAG, zig(), tool]
+        return [zig(), "cc"]
+    return [*script_command("relink.py"), errata.LINKER_FLAG, zig(), "cc"]
 
 
 def zig_triple(platform: Platform) -> str:

@@ -15,6 +15,7 @@ import msgspec
 
 from benchkit import cache
 from benchkit.build.bundle import Bundle, Runner
+from benchkit.build.clang import TOOLCHAIN
 from benchkit.cache import Blob
 from benchkit.errors import BenchkitError, InputError
 
@@ -130,7 +131,10 @@ def _parse(text: str, path: Path) -> Archive:
         raise _damaged(path, str(fault)) from None
     for bundle in content.bundles:
         # The versions go to pip, and the revision to git.
-        is_plain = all(re.fullmatch(r"[\w.+!-]+", each) for each in bundle.tools.values())
+        is_plain = all(
+            re.fullmatch(r"[\w.+!, -]+" if name == TOOLCHAIN else r"[\w.+!-]+", each)
+            for name, each in bundle.tools.items()
+        )
         if not (is_plain and re.fullmatch(r"([0-9a-f]{40,64}(\+dirty)?)?", bundle.revision or "")):
             raise _damaged(path, "a version or the revision is not one")
     return content

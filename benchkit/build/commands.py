@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 import msgspec
 
 from benchkit import cache, console, placeholders
-from benchkit.build import stopwatch
+from benchkit.build import clang, stopwatch
 from benchkit.build.bundle import BuiltBench, Runner
 from benchkit.build.programs import data_files_of
 from benchkit.build.toolchain import Toolchain
@@ -67,6 +67,10 @@ class CommandBuilder:
         series = bench.runtime, bench.threads
         needed = (bench.memory_mb or 0) * 10**6 or sum(blob.size for blob in weights.values())
         sizes = {bench.size_name: sum(e.size for e in made.values())} if bench.tool else {}
+        facts: dict[str, object] = {"memory_bytes": needed, "sizes": sizes, "gate": invocation.gate}
+        facts["checked"] = bool(invocation.expect)
+        if bench.tool and bench.tool.build and not bench.tool.image:
+            facts[clang.TOOLCHAIN] = clang.version()
         return BuiltBench(
             name=bench.name,
             workload=cache.key_of(work, series)[:16],
@@ -74,12 +78,7 @@ class CommandBuilder:
             program=cache.store([msgspec.json.encode(invocation)]),
             weights=cache.store([]),
             threads=bench.threads,
-            facts={
-                "memory_bytes": needed,
-                "sizes": sizes,
-                "gate": invocation.gate,
-                "checked": bool(invocation.expect),
-            },
+            facts=facts,
             runtime=bench.runtime,
             runner=Runner(stopwatch.build_stopwatch(self._recipe)),
             files=files,

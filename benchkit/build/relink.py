@@ -1,6 +1,6 @@
-"""Runs `zig cc`, and repeats the link that it made with one more flag for the linker.
+"""Runs `zig cc`, and repeats the link that it made with more flags for the linker.
 
-Run it as `python relink.py LINKER_FLAG ZIG cc ARGUMENT...`. It needs only the standard library.
+Run it as `python relink.py 'FLAG...' ZIG cc ARGUMENT...`. It needs only the standard library.
 
 zig passes on only the linker flags that it knows, and the one for Cortex-A53 erratum 843419 is not
 among them. But zig can print its linker command, and it offers that linker as `zig ld.lld`.
@@ -20,7 +20,7 @@ _LINKER = "ld.lld"
 _PRINTED_COMMAND = re.compile(r"(?m)^(?:ld\.lld|(?:zig )?ar) .*\n")
 
 
-def run(flag: str, command: Sequence[str]) -> int:
+def run(flags: str, command: Sequence[str]) -> int:
     """Run the zig command and the second link, and return the exit status."""
     environment = {**os.environ, "ZIG_VERBOSE_LINK": "1"}
     done = subprocess.run(command, env=environment, stderr=subprocess.PIPE)
@@ -34,11 +34,11 @@ def run(flag: str, command: Sequence[str]) -> int:
     arguments = split_arguments(links[-1], _texts_known_to_zig(command))
     if "-r" in arguments:  # the output is an object file, whose addresses are not final
         return 0
-    again = subprocess.run([command[0], _LINKER, *arguments, flag], capture_output=True)
+    again = subprocess.run([command[0], _LINKER, *arguments, *flags.split()], capture_output=True)
     if again.returncode:  # its warnings have been shown once already
         sys.stderr.buffer.write(again.stderr)
         advice = "If it names part of a path, take the spaces out of that path."
-        print(f"error: linking again with {flag} failed. {advice}", file=sys.stderr)
+        print(f"error: linking again with {flags} failed. {advice}", file=sys.stderr)
     return again.returncode
 
 

@@ -1,5 +1,6 @@
 """A C and C++ cross toolchain for a target, made of zig, where build systems look for one."""
 
+import json
 import os
 import re
 import shlex
@@ -8,28 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchkit import cache
-from benchkit.build import aot, errata
+from benchkit.build import aot, cargo, clang, errata
+from benchkit.build.cc_wrapper import Settings
 from benchkit.config.target import Recipe
 from benchkit.config.tools import MUSL
 
 _OLDEST_GLIBC = {"riscv64": "2.27"}
-# rustc passes the erratum's flag, which zig refuses and which relink.py gives to the linker in any
-# case. It also asks for libgcc, whose unwinder zig has under another name.
-# Unless told not to, zig adds debugging data, of its C library too, which would count as size.
-_COMPILER = """\
-#!/bin/sh
-strip=-s
-for word; do
-  shift
-  case $word in
-  -Wl,--fix-cortex-a53-843419|--target=*) continue;;
-  -lgcc_s) word=-lunwind;;
-  -g|-g[1-3]|-ggdb*|-gdwarf*) strip=;;
-  esac
-  set -- "$@" "$word"
-done
-exec {command} $strip "$@"
-"""
+# LLVM assumes that these cores have the cryptography extension, and the Raspberry Pi 3 and 4 do
+# not. Code that was told of it at compile time skips its own check, and crashes there.
+_OPTIONAL_CRYPTO = tuple(f"cortex-a{n}" for n in (34, 35, 53, 57, 72, 73))
 _CMAKE = """\
 {system}set(CMAKE_C_COMPILER "${{CMAKE_CURRENT_LIST_DIR}}/{prefix}-cc")
 set(CMAKE_CXX_COMPILER "${{CMAKE_CURRENT_LIST_DIR}}/{prefix}-c++")
@@ -37,42 +25,30 @@ set(CMAKE_AR "${{CMAKE_CURRENT_LIST_DIR}}/{prefix}-ar" CACHE FILEPATH "")
 set(CMAKE_RANLIB "${{CMAKE_CURRENT_LIST_DIR}}/{prefix}-ranlib" CACHE FILEPATH "")
 set(CMAKE_LINK_DEPENDS_USE_LINKER OFF)
 """
+# For link-time optimisation CMake looks for LLVM's archiver, which is what zig has.
+_CMAKE_LANGUAGE = """\
+set(CMAKE_{language}_COMPILER_AR "${{CMAKE_AR}}" CACHE FILEPATH "")
+set(CMAKE_{language}_COMPILER_RANLIB "${{CMAKE_RANLIB}}" CACHE FILEPATH "")
+"""
 
 
 @dataclass(frozen=True)
 class Toolchain:
+    """It always builds for the target's `cpu`, so that a bundle does not depend on its builder."""
+
     recipe: Recipe
     libc: str | None = None  # as a tool has it
     is_native: bool = False  # for this very machine, with its own libraries
 
     @property
     def triple(self) -> str:
-        """As Rust spells it."""
+        """Return the target's triple with this C library, as Rust spells it."""
         if self.libc is None or self.recipe.platform.system != "linux":
             return self.recipe.triple
         return re.sub("musl|gnu", MUSL if self.libc == MUSL else "gnu", self.recipe.triple)
 
-    @property
-    def _needs_compiler_fix(self) -> bool:
-        return errata.needs_compiler_fix(self.triple, self.recipe.cpu)
-
-    @property
-    def _flags(self) -> list[str]:
-        platform, flags = self.recipe.platform, ["-fno-sanitize=undefined"]  # zig's default at -O0
-        # The flag lasts if a build chooses its own -mcpu. The feature also reaches zig's libraries.
-        flags += [errata.COMPILER_FLAG] * self._needs_compiler_fix
-        feature = errata.ZIG_FEATURE * self._needs_compiler_fix
-        if self.is_native and self.libc is None:
-            return [f"-mcpu=native{feature}", *flags] if feature else flags
-        triple = aot.zig_triple(platform)
-        if "gnu" in self.triple:
-            version = self.libc or _OLDEST_GLIBC.get(platform.arch, "2.17")
-            triple = f"{triple.replace(MUSL, 'gnu')}.{version}"
-        cpu = "baseline" if "generic" in self.recipe.cpu else self.recipe.cpu.replace("-", "_")
-        return ["-target", triple, f"-mcpu={cpu}{feature}", *flags]
-
     def environment(self) -> dict[str, str]:
-        """The compilers are scripts on PATH, since build systems take CC for one plain word."""
+        """Return a build's variables. Build systems take CC for one word, so it names a script."""
         folder, prefix = self._written()
         names = {"CC": "cc", "CXX": "c++", "AR": "ar", "RANLIB": "ranlib"}
         found = {variable: f"{prefix}-{tool}" for variable, tool in names.items()}
@@ -81,40 +57,82 @@ class Toolchain:
             "CMAKE_TOOLCHAIN_FILE": str(folder / "toolchain.cmake"),
             "ZIG_GLOBAL_CACHE_DIR": str(cache.folder("zig")),
             "ZIG_LOCAL_CACHE_DIR": str(cache.folder("zig")),
-            "CARGO_BUILD_TARGET": self.triple,
-            "HOST_CC": "cc",  # for Cargo's build scripts, which run here
-            "HOST_CXX": "c++",
         }
-        cargo = f"CARGO_TARGET_{re.sub('[-.]', '_', self.triple).upper()}"
+        linker: str | None = found["CC"]
         if MUSL in self.triple:  # Rust brings its own, whose start-up code would clash with zig's
-            found[f"{cargo}_LINKER"] = "rust-lld"
-        elif not (self.is_native and self.libc is None and shutil.which("cc")):
-            found[f"{cargo}_LINKER"] = found["CC"]
-        if options := self._rust_options():
-            found[f"{cargo}_RUSTFLAGS"] = " ".join(f"-C {each}" for each in options)
-        return found
+            linker = "rust-lld"
+        elif self._zig_triple is None and shutil.which("cc"):
+            linker = None
+        return found | cargo.environment(self.triple, str(folder / "rustc-wrapper"), linker)
 
-    def _rust_options(self) -> list[str]:
-        is_static = MUSL in self.triple
-        options = ["target-feature=+crt-static", "link-self-contained=yes"] if is_static else []
-        if self._needs_compiler_fix:
-            options.append(f"target-feature={errata.LLVM_FEATURE}")
-        if errata.needs_linker_fix(self.triple):  # rust-lld is run directly, and others through cc
-            options.append(f"link-arg={'' if is_static else '-Wl,'}{errata.LINKER_FLAG}")
-        return options
+    @property
+    def _zig_triple(self) -> str | None:
+        """Return zig's name for the target, or None to use this machine's own libraries."""
+        if self.is_native and self.libc is None:
+            return None
+        triple = aot.zig_triple(self.recipe.platform)
+        if "gnu" not in self.triple:
+            return triple
+        version = self.libc or _OLDEST_GLIBC.get(self.recipe.platform.arch, "2.17")
+        return f"{triple.replace(MUSL, 'gnu')}.{version}"
 
-    def _written(self) -> tuple[Path, str]:
-        platform, prefix = self.recipe.platform, f"benchkit-{self.recipe.platform.arch}"
+    @property
+    def _lacking(self) -> tuple[str, ...]:
+        """Return the features that LLVM assumes of the CPU, and that the board may not have."""
+        arch, cpu = self.recipe.platform.arch, self.recipe.cpu
+        if arch == "aarch64" and cpu in _OPTIONAL_CRYPTO:
+            return "aes", "sha2"
+        return ("neon",) if cpu == "cortex-a9" and "neon32" not in self.recipe.kernels else ()
+
+    def _settings(self, tool: str) -> Settings:
+        platform, cpu = self.recipe.platform, self.recipe.cpu
+        sysroot = clang.sysroot_of(self._zig_triple)
+        is_fixed = errata.needs_compiler_fix(self.triple, cpu)
+        # The erratum's flag lasts if a build chooses its own CPU. zig's -mcpu is for its libraries.
+        compiler = [*sysroot.command, *["--driver-mode=g++"] * (tool == "c++")]
+        if is_fixed:
+            compiler += ["--start-no-unused-arguments", errata.COMPILER_FLAG]
+            compiler += ["--end-no-unused-arguments"]
+        zig_cpu = "baseline" if "generic" in cpu else cpu.replace("-", "_")
+        zig_cpu += "-neon" * ("neon" in self._lacking) + errata.ZIG_FEATURE * is_fixed
+        target = ["-target", self._zig_triple] if self._zig_triple else []
+        without = "".join(f"+no{each}" for each in self._lacking).replace("neon", "simd")
+        return {
+            "clang": compiler,
+            "cpu": clang.cpu_flags(platform.arch, cpu + without),
+            "headers": list(sysroot.headers),
+            "macros": list(sysroot.macros),
+            "zig": [aot.zig(), tool, *target, f"-mcpu={zig_cpu}"],
+            "relink": aot.script_command("relink.py") if platform.system == "linux" else [],
+            "linker_flags": [errata.LINKER_FLAG] * errata.needs_linker_fix(self.triple),
+        }
+
+    def _files(self, prefix: str) -> dict[str, str]:
+        """Return the content of the toolchain's files, by name."""
+        platform = self.recipe.platform
         system = f"set(CMAKE_SYSTEM_NAME {platform.system.capitalize()})\n"
         system += f"set(CMAKE_SYSTEM_PROCESSOR {platform.arch})\n"
+        cmake = _CMAKE.format(system=system * (not self.is_native), prefix=prefix)
+        cmake += "".join(_CMAKE_LANGUAGE.format(language=each) for each in ("C", "CXX"))
         files = {
-            "toolchain.cmake": _CMAKE.format(system=system * (not self.is_native), prefix=prefix)
+            "toolchain.cmake": cmake,
+            "rustc-wrapper": cargo.wrapper_script(self.triple, self.recipe.cpu, self._lacking),
+            # When clang would link the empty object, the wrapper compiles the source instead.
+            "crtfastmath.o": "",
+            "crtfastmath.c": Path(__file__).with_name("crtfastmath.c").read_text(),
         }
+        wrapper = shlex.join(aot.script_command("cc_wrapper.py"))
         for tool in ("cc", "c++"):
-            command = shlex.join([*aot.zig_compiler(platform, tool), *self._flags])
-            files[f"{prefix}-{tool}"] = _COMPILER.format(command=command)
+            files[f"{prefix}-{tool}.json"] = json.dumps(self._settings(tool))
+            files[f"{prefix}-{tool}"] = f'#!/bin/sh\nexec {wrapper} "$0" "$@"\n'
         for tool in ("ar", "ranlib"):
             files[f"{prefix}-{tool}"] = f'#!/bin/sh\nexec {shlex.join([aot.zig(), tool])} "$@"\n'
+        return files
+
+    def _written(self) -> tuple[Path, str]:
+        """Write the files if they are new, and return their folder and the compilers' prefix."""
+        prefix = f"benchkit-{self.recipe.platform.arch}"
+        files = self._files(prefix)
         folder = cache.folder("toolchains", cache.key_of(files)[:16])
         for name, text in files.items():
             if not (folder / name).exists():

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from benchkit import cache, console, placeholders, pruning, secret
+from benchkit.build import cargo, clang
 from benchkit.build.toolchain import Toolchain
 from benchkit.cache import Blob
 from benchkit.config.commands import MAX_FILES
@@ -28,14 +29,15 @@ _MACHINES = {62: "x86_64", 183: "aarch64", 40: "arm", 243: "riscv64", 3: "x86"}
 def build_tool(project: Project, tool: Tool, chain: Toolchain, target: str) -> dict[str, Blob]:
     """The files to deploy, by path. It always runs, as only the build knows what has changed."""
     values = {"target": target, "triple": chain.triple, "cpu": chain.recipe.cpu}
-    key = cache.key_of(str(tool.directory), tool.name, tool.image, repr(chain), dict(tool.env))[:16]
+    # make and Cargo would keep the objects that an earlier toolchain has left in {work}.
+    compiler = tool.image or clang.version()
+    key = cache.key_of(str(tool.directory), tool.name, compiler, repr(chain), dict(tool.env))[:16]
     with cache.lock(f"work-{key}", tool.name), tempfile.TemporaryDirectory() as scratch:
         # Another commit's files go when it is built, and so can its objects.
         is_kept = project.home == project.root
-        work, out = (
-            (cache.folder("work") if is_kept else Path(scratch)) / key,
-            Path(scratch) / "out",
-        )
+        # A container has these folders under their real paths, and none of the links to them.
+        work = ((cache.folder("work") if is_kept else Path(scratch)) / key).resolve()
+        out = Path(scratch, "out").resolve()
         for each in (work, out):
             each.mkdir(exist_ok=True)
         is_new = not (work / pruning.USED).exists()
@@ -104,7 +106,9 @@ def _run(project: Project, tool: Tool, chain: Toolchain, values: Mapping[str, st
     # An image has a toolchain of its own.
     compilers = {"cc": own.get("CC", "${CC:-cc}"), "cxx": own.get("CXX", "${CXX:-c++}")}
     own |= {"CARGO_BUILD_TARGET": chain.triple, "CARGO_TARGET_DIR": values["work"]}
-    own |= {k: placeholders.fill(each, {**values, **compilers}) for k, each in tool.env.items()}
+    names = {"cc": own.get("CC", "cc"), "cxx": own.get("CXX", "c++")}  # no shell reads a value
+    given = {k: placeholders.fill(each, {**values, **names}) for k, each in tool.env.items()}
+    own |= given if tool.image else cargo.keeping_wrapper(given)
     escaped = dict.fromkeys(OF_A_SERIES, "")  # a build has these only as {{name}}
     script = placeholders.fill(
         placeholders.fill(str(tool.build), values, for_shell=True), compilers | escaped
@@ -136,7 +140,7 @@ def _cause(said: str, status: int | None, project: Project) -> str:
         return f"it took over {_SECONDS // 3600} hours, or printed too much"
     errors = [line for line in said.splitlines() if "error" in line.lower()]
     line = last_line(errors[0] if errors else said) if said else f"exit status {status}"
-    for folder in (project.root, cache.folder(), Path.home()):
+    for folder in (project.root, cache.folder().resolve(), cache.folder(), Path.home()):
         line = line.replace(f"{folder}/", "")
     return line.rstrip(".")
 
@@ -154,6 +158,11 @@ def _in_container(
     command = [engine, "run", "--rm", "--init", "--user", f"{os.getuid()}:{os.getgid()}"]
     command += ["--userns=keep-id"] * ("podman" in Path(engine).name)
     for folder in dict.fromkeys(each.resolve() for each in folders):
+        if ":" in str(folder):
+            raise BenchkitError(
+                f"{tool.name} is built in a container, which cannot mount a folder with a colon in "
+                "its path. Move the project, the cache or TMPDIR to a path without one."
+            )
         command += ["--volume", f"{folder}:{folder}"]
     # That user has no home there. A secret goes by its name alone, and so is in no command line.
     settings = (f"{name}={value}" for name, value in {"HOME": home, **env}.items())

@@ -14,7 +14,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from benchkit import __version__, console, pruning
-from benchkit.build import aot, gpu, jit, programs, sources, stopwatch
+from benchkit.build import aot, clang, gpu, jit, programs, sources, stopwatch
 from benchkit.build.bundle import BuiltBench, Bundle, Runner
 from benchkit.build.commands import CommandBuilder
 from benchkit.build.own.building import build_kernel
@@ -165,6 +165,8 @@ def build_benches(
     else:
         runner = aot.build_binary(recipe, units) if is_aot else jit.pack_source(units)
     tools = sources.versions(*(aot.TOOLS if is_aot or gpu_runner else jit.TOOLS), *programs.TOOLS)
+    if any(clang.TOOLCHAIN in each.facts for each in benches):
+        tools[clang.TOOLCHAIN] = clang.version()
     return Bundle(
         triple=recipe.triple,
         mode=recipe.mode,

@@ -19,7 +19,7 @@ WORKLOAD = "{workload}"
 # A shell's ${NAME} is none of ours.
 PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
 PLACEHOLDERS = (
-    *("source", "object", "workload", "flags", "cc", "zig"),
+    *("source", "object", "workload", "flags", "cc", "clang", "zig"),
     *("triple", "llvm_triple", "cpu", "features", "zig_triple", "zig_cpu", "gcc_cpu"),
 )
 _KEYS = {
@@ -54,6 +54,11 @@ class Lane:
     cross: bool = True
     python: str | None = None
     targets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # what each overrides
+
+    @property
+    def uses_clang(self) -> bool:
+        """Return whether benchkit's own clang compiles this lane."""
+        return any("{clang}" in word for word in (*self.command, *self.flags))
 
     def on(self, target: str) -> "Lane":
         return replace(self, **self.targets.get(target, {}))

@@ -14,9 +14,10 @@ from pathlib import Path
 
 from benchkit import cache
 from benchkit.boards.board import Completed
-from benchkit.build import aot, sources
+from benchkit.build import aot, clang, sources
 from benchkit.cache import Blob
 from benchkit.config.lanes import NUMBA_AOT, PLACEHOLDER, Lane
+from benchkit.errors import BenchkitError
 from benchkit.measure.failures import cut_short
 from benchkit.processes import run_bounded
 from benchkit.runner.protocol import Transcript
@@ -47,7 +48,11 @@ class Compiler:
         if self.lane.kind == NUMBA_AOT:
             versions = sources.versions("numba", "llvmlite")
             return ", ".join([*map(" ".join, versions.items()), f"for {self.cpu}"])
-        program, *rest = self._expanded(self.lane.command, {})
+        # The folders of the headers would fill the line, and are paths of this machine.
+        short = [aot.zig(), "clang", f"--target={self.cpu.platform.llvm_triple}"]
+        program, *rest = self._expanded(
+            self.lane.command, {"clang": [*short, *self.cpu.clang_flags]}
+        )
         if program == aot.zig():
             program, version = "zig", f"zig {sources.versions('ziglang')['ziglang']}"
         else:
@@ -84,12 +89,23 @@ class Compiler:
     def _command(self, source: str, workload: str, output: str) -> list[str]:
         if self.lane.kind != NUMBA_AOT:
             files = {"source": [source], "object": [output], "workload": [workload]}
+            if self.lane.uses_clang:
+                files["clang"] = self._clang_command()
             return self._expanded(self.lane.command, files)
         cpu, platform = self.cpu, self.cpu.platform
         machine = {"arch": platform.arch, "family": cpu.family, "triple": platform.llvm_triple}
         machine |= {"cpu": cpu.name, "features": ",".join(cpu.features), "abi": platform.abi}
         module = [sys.executable, "-P", "-m", "benchkit.versus.numba_object"]
         return [*module, json.dumps(machine), workload, source, output]
+
+    def _clang_command(self) -> list[str]:
+        try:
+            sysroot = clang.sysroot_of(aot.zig_triple(self.cpu.platform))
+        except BenchkitError as fault:
+            raise RefusalError(str(fault)) from None
+        headers = ["-nostdinc", *sysroot.headers, *(f"-D{each}" for each in sysroot.macros)]
+        quiet = ["--start-no-unused-arguments", *headers, "--end-no-unused-arguments"]
+        return [*sysroot.command, *quiet, *self.cpu.clang_flags]
 
     def _expanded(self, words: Sequence[str], files: Mapping[str, list[str]]) -> list[str]:
         values = {**self.cpu.placeholders, **files, "zig": [aot.zig()], "cc": _system_compiler()}

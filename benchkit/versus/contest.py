@@ -6,6 +6,7 @@ from pathlib import Path
 
 from benchkit import console
 from benchkit.boards.access import Access
+from benchkit.build import clang
 from benchkit.build.bundle import BuiltBench
 from benchkit.config.lanes import Lane
 from benchkit.errors import BenchkitError
@@ -44,6 +45,12 @@ def _family_of(deployment: Deployment, budget: Budget) -> str:
     return family
 
 
+def _toolchain_of(entrant: Entrant | RefusalError) -> dict[str, str]:
+    """Return the version of benchkit's toolchain under its key, if that compiles the lane."""
+    uses_clang = isinstance(entrant, Entrant) and entrant.lane.uses_clang
+    return {clang.TOOLCHAIN: clang.version()} if uses_clang else {}
+
+
 class Contest:
     def __init__(
         self, recorder: Recorder, access: Access, root: Path, budget: Budget, rows: Rows
@@ -64,7 +71,10 @@ class Contest:
         }
         result = self._recorder.result
         settings = {**result.settings, "cpu": str(self._venue.cpu), "details": details}
-        self._recorder.result = replace(result, settings=settings)
+        tools = dict(result.tools)
+        for entrant in entrants.values():
+            tools |= _toolchain_of(entrant)
+        self._recorder.result = replace(result, settings=settings, tools=tools)
         for name in entrants:
             self._rows.meta(result, name, details.get(name, "unavailable"))
         # A workload at a time: it is its lanes that are compared, so they should be close in time.
@@ -81,7 +91,10 @@ class Contest:
         self, entrants: dict[str, Entrant | RefusalError], common: BuiltBench, rounds: int
     ) -> None:
         workload = common.name.name
-        benches = {lane: replace(common, name=name_of(workload, lane)) for lane in entrants}
+        benches = {
+            lane: replace(common, name=name_of(workload, lane), facts=_toolchain_of(entrant))
+            for lane, entrant in entrants.items()
+        }
         pending: dict[str, list[Attempt]] = {lane: [] for lane in entrants}
 
         def measure(lane: str, _: str) -> Attempt | Problem:

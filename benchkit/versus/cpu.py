@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from benchkit.boards.access import Access
-from benchkit.build import aot, errata
+from benchkit.build import aot, clang, errata
 from benchkit.config.platforms import Platform
 from benchkit.kernels.families import families_of
 
@@ -49,6 +49,15 @@ class Cpu:
             "zig_cpu": [self._for_zig() + errata.ZIG_FEATURE * is_fixed],
             "gcc_cpu": self._for_gcc() + [errata.COMPILER_FLAG] * is_fixed,
         }
+
+    @property
+    def clang_flags(self) -> list[str]:
+        """Return the flags that give clang the very features that `numba-aot` gives to LLVM."""
+        flags = clang.cpu_flags(self.platform.arch, self.name)
+        flags += [errata.COMPILER_FLAG] * errata.needs_compiler_fix(self.triple, self.name)
+        for each in self.features:
+            flags += ["-Xclang", "-target-feature", "-Xclang", each]
+        return flags
 
     def _for_zig(self) -> str:
         # LLVM reads v7 from the triple, and zig's triples have no version.

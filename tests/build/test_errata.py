@@ -146,7 +146,8 @@ def test_zig_alone_leaves_both_in(folder):
     ("cpu", "flags", "left"),
     [
         ("cortex-a53", [], set()),
-        ("cortex-a53", ["-mcpu=cortex_a53", "-MD", "-g", "-Wl,--fix-cortex-a53-843419"], set()),
+        ("cortex-a53", ["-mcpu=cortex-a53", "-MD", "-g", "-Wl,--fix-cortex-a53-843419"], set()),
+        ("cortex-a53", ["-march=armv8-a+crc", "-O3"], set()),
         ("generic", [], set()),
         ("cortex-a72", [], set()),  # an RK3399 also has four A53s
         ("cortex-a55", [], {835769}),
@@ -178,10 +179,19 @@ def test_a_users_rust_program_is_fixed(folder, libc):
     environment = chain.environment() | {"RUSTC_BOOTSTRAP": "1"}
     cargo = f"CARGO_TARGET_{chain.triple.replace('-', '_').upper()}"
     (folder / "main.rs").write_text(RUST)
-    command = [rustc, "--target", chain.triple, "-O", "main.rs", "-o", "app"]
+    command = [
+        environment["RUSTC_WRAPPER"],
+        rustc,
+        "--target",
+        chain.triple,
+        "-O",
+        "main.rs",
+        "-o",
+        "app",
+    ]
     command += [f"-Clinker={environment[f'{cargo}_LINKER']}", "-Cpanic=abort"]
     # The start-up files come with the standard library too.
-    options = environment[f"{cargo}_RUSTFLAGS"].replace("contained=yes", "contained=no").split()
+    options = ["-Clink-self-contained=no"]
     roots = ["-emain", "-ufetch"] if libc == "musl" else ["-Wl,-u,fetch"]
     run([*command, *options, *(f"-Clink-arg={each}" for each in roots)], folder, environment)
     content = (folder / "app").read_bytes()

@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from benchkit.config.target import load_target
 from benchkit.versus.compiling import Compiler
 from benchkit.versus.cpu import Cpu
 from benchkit.versus.refusal import RefusalError
+from tests.build.test_compilers import LOOP
 from tests.support.llvm import require_llvm
 
 SOURCES = PACKAGE / "versus/sources"
@@ -47,6 +49,16 @@ def test_a_lane_is_vectorised_for_the_boards_cpu(tmp_path, lane, target, family,
     code = compiler(tmp_path, lane, target, family).compile(source, "saxpy_f32_1m").code
     listing = subprocess.run([objdump, "-d", code.path], capture_output=True, text=True).stdout
     assert re.search(instruction, listing), listing
+
+
+def test_the_flags_of_a_zig_lane_mean_what_they_mean_to_clang(tmp_path):
+    (source := tmp_path / "loop.c").write_text(
+        "#include <stdio.h>\n#ifdef NDEBUG\n#error\n#endif\n" + LOOP
+    )
+    shipped = compiler(tmp_path, "zig-cc")
+    lanes = (replace(shipped.lane, flags=(level,)) for level in ("-O1", "-O2", "-O3"))
+    assert len({replace(shipped, lane=e).compile(source, "sum").code for e in lanes}) == 3
+    assert re.match(r"zig [\d.]+: zig clang \S+ -mcpu=cortex-a53 [^/]+$", shipped.describe())
 
 
 def test_each_compile_has_an_empty_cache_and_is_timed_whole(tmp_path, monkeypatch):

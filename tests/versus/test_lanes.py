@@ -27,7 +27,7 @@ def test_each_file_adds_lanes_and_overrides_keys(load):
     )
     assert list(lanes) == [*SHIPPED, "small"]
     assert lanes["small"].flags == lanes["zig-cc"].flags == ("-Os", "-DA=b c")
-    assert lanes["small"].command[:2] == ("{zig}", "cc")
+    assert lanes["small"].command[:2] == ("{clang}", "{flags}")
     assert (lanes["small"].enabled, lanes["zig-cc"].enabled) == (True, False)
 
 

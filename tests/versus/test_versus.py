@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from benchkit.build import sources
+from benchkit.build import clang, sources
 from benchkit.versus import pythons
 from benchkit.versus.corpus import CORPUS
 from tests.support.tools import require
@@ -70,6 +70,7 @@ def test_every_shipped_lane_is_measured_streamed_shown_and_recorded(checkout, tm
         shown = list(map(float, lines[lane][4:7]))
         assert shown == pytest.approx([each / row["median_ns"] for each in wanted], 0.01, 0.006)
     assert str(checkout.root) not in json.dumps(run)
+    assert run["tools"]["toolchain"] == clang.version()
 
 
 def test_an_emulated_board_checks_the_whole_corpus_and_shows_no_speed(checkout):

@@ -1,0 +1,66 @@
+"""How Cargo's builds get the target's CPU and benchkit's other flags for rustc.
+
+Cargo takes its flags from only one place: RUSTFLAGS, a `[target]` table or `[build] rustflags`.
+If benchkit used any of those, it would replace the project's flags or be replaced by them. So it
+adds its own in a script that Cargo runs rustc through, before the project's, which therefore win.
+"""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping
+
+from benchkit.build import errata
+from benchkit.config.tools import MUSL
+
+_WRAPPER, _NEXT_WRAPPER = "RUSTC_WRAPPER", "BENCHKIT_RUSTC_WRAPPER"
+# Build scripts are compiled for this machine, without --target, and get no flags. The words before
+# the first flag are rustc itself, and clippy if that is used.
+_SCRIPT = """\
+#!/bin/sh
+flags=
+case " $* " in
+*" --target {triple} "*|*" --target={triple} "*)
+  flags={always}
+  case "$*" in *target[-_]cpu=*) ;; *) flags="$flags "{cpu};; esac;;
+esac
+for word; do
+  shift
+  case $word in -*) set -- "$@" $flags; flags=;; esac
+  set -- "$@" "$word"
+done
+exec ${{{next}:+"${next}"}} "$@"
+"""
+
+
+def wrapper_script(triple: str, cpu: str, lacking: tuple[str, ...]) -> str:
+    """Return the script that runs rustc for that CPU, without its features in `lacking`."""
+    is_static = MUSL in triple
+    always = ["target-feature=+crt-static", "link-self-contained=yes"] if is_static else []
+    if errata.needs_compiler_fix(triple, cpu):
+        always.append(f"target-feature={errata.LLVM_FEATURE}")
+    if errata.needs_linker_fix(triple):  # rust-lld is run directly, and others through cc
+        always.append(f"link-arg={'' if is_static else '-Wl,'}{errata.LINKER_FLAG}")
+    of_cpu = [] if "generic" in cpu else [f"target-cpu={cpu}"]
+    of_cpu += [f"target-feature=-{each}" for each in lacking]
+    words = (shlex.quote(" ".join(f"-C{each}" for each in group)) for group in (always, of_cpu))
+    return _SCRIPT.format(triple=triple, always=next(words), cpu=next(words), next=_NEXT_WRAPPER)
+
+
+def environment(triple: str, wrapper: str, linker: str | None) -> dict[str, str]:
+    """Return Cargo's variables. A wrapper that is set already, such as sccache, still runs."""
+    found = {
+        "CARGO_BUILD_TARGET": triple,
+        "HOST_CC": "cc",  # for build scripts, which run here
+        "HOST_CXX": "c++",
+        _WRAPPER: wrapper,
+        _NEXT_WRAPPER: os.environ.get(_WRAPPER) or os.environ.get(f"CARGO_BUILD_{_WRAPPER}", ""),
+    }
+    if linker:
+        found[f"CARGO_TARGET_{re.sub('[-.]', '_', triple).upper()}_LINKER"] = linker
+    return found
+
+
+def keeping_wrapper(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return a build's own variables, in which a wrapper for rustc runs after benchkit's."""
+    return {_NEXT_WRAPPER if name == _WRAPPER else name: each for name, each in variables.items()}

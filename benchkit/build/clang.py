@@ -1,0 +1,96 @@
+"""The command that runs the clang inside zig, with zig's headers for a target.
+
+`zig cc` does not pass a build's flags on as they are. It turns -O1, -O3 and -Ofast into -O2,
+defines NDEBUG, keeps frame pointers, adds a sanitizer when there is no -O, and has its own names
+for CPUs. `zig clang` is clang's own driver, so benchkit compiles with that, and asks `zig cc` only
+where the headers are and to link.
+"""
+
+import functools
+import itertools
+import os
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchkit import cache
+from benchkit.build import aot, sources
+from benchkit.build.cc_wrapper import jobs_in
+from benchkit.errors import BenchkitError, last_line
+
+TOOLCHAIN = "toolchain"  # the key of `version()` in a bundle's tools and in a bench's facts
+# Raise this whenever the same build command may give other code. That includes Cargo's builds.
+_FLAGS_REVISION = 2
+_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Sysroot:
+    """What clang has to be told in order to use zig's C and C++ libraries for one target."""
+
+    triple: str
+    headers: tuple[str, ...]  # flags that name folders
+    macros: tuple[str, ...]  # that configure those headers, each NAME or NAME=VALUE
+
+    @property
+    def command(self) -> list[str]:
+        """Return the command that starts clang for this target."""
+        return [aot.zig(), "clang", f"--target={self.triple}"]
+
+
+def version() -> str:
+    """Return a text that changes whenever benchkit's compilers may build a program differently."""
+    return f"zig {sources.versions('ziglang').get('ziglang')}, flags {_FLAGS_REVISION}"
+
+
+def cpu_flags(arch: str, cpu: str) -> list[str]:
+    """Return clang's flags for a CPU that has LLVM's name. A generic CPU is clang's default."""
+    if "generic" in cpu:
+        return []
+    return [f"-march={cpu}" if arch == "x86_64" else f"-mcpu={cpu}"]
+
+
+@functools.cache
+def sysroot_of(zig_triple: str | None) -> Sysroot:
+    """Return the settings that zig itself gives to clang for a triple, or for this machine."""
+    target = ["-target", zig_triple] if zig_triple else []
+    command = [aot.zig(), "c++", *target, "-mcpu=baseline", "-O2", "-###", "-E", "empty.cpp"]
+    caches = dict.fromkeys(
+        ("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), str(cache.folder("zig"))
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        (Path(scratch) / "empty.cpp").touch()
+        try:
+            done = subprocess.run(
+                command,
+                cwd=scratch,
+                env={**os.environ, **caches},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            raise BenchkitError(f"zig did not answer in {_SECONDS} s. Try again.") from None
+        printed = os.fsdecode(done.stderr)
+        if done.returncode or not (jobs := jobs_in(printed)):
+            raise BenchkitError(
+                f"zig cannot compile for {zig_triple or 'this machine'}: {last_line(printed)}. "
+                "Check the build's `libc`, or install benchkit again."
+            )
+        return _read_sysroot(jobs[0], Path(scratch))
+
+
+def _read_sysroot(job: list[str], start: Path) -> Sysroot:
+    headers, macros = list[str](), []
+    for flag, value in itertools.pairwise(job):
+        if flag == "-D" and value != "NDEBUG":
+            macros.append(value)
+        elif flag in ("-isystem", "-iframework"):
+            folder = (start / value).resolve()
+            # These two kinds of folder are searched after those that a build names with -isystem.
+            if flag == "-isystem":
+                is_cxx = folder.parent.name in ("libcxx", "libcxxabi")
+                flag = "-stdlib++-isystem" if is_cxx else "-idirafter"
+            headers += [flag, str(folder)]
+    return Sysroot(job[job.index("-triple") + 1], tuple(headers), tuple(macros))
