@@ -15,18 +15,23 @@ from benchkit.config.tools import MUSL
 
 _WRAPPER, _NEXT_WRAPPER = "RUSTC_WRAPPER", "BENCHKIT_RUSTC_WRAPPER"
 # Build scripts are compiled for this machine, without --target, and get no flags. The words before
-# the first flag are rustc itself, and clippy if that is used.
+# the first flag are rustc itself, and clippy if that is used. For musl, rustc runs rust-lld
+# directly, so the flags that a project has written for a C compiler are put in the linker's form.
 _SCRIPT = """\
 #!/bin/sh
-flags=
+flags= direct=
 case " $* " in
 *" --target {triple} "*|*" --target={triple} "*)
-  flags={always}
+  flags={always} direct={direct}
   case "$*" in *target[-_]cpu=*) ;; *) flags="$flags "{cpu};; esac;;
 esac
 for word; do
   shift
   case $word in -*) set -- "$@" $flags; flags=;; esac
+  case $direct$word in
+  yes*link-arg=-fuse-ld=*) word=${{word%%link-arg=*}}link-args=;;
+  yes*link-arg=-Wl,*) word=${{word%%link-arg=*}}link-args=$(echo " ${{word#*=-Wl,}}" | tr , ' ');;
+  esac
   set -- "$@" "$word"
 done
 exec ${{{next}:+"${next}"}} "$@"
@@ -39,12 +44,21 @@ def wrapper_script(triple: str, cpu: str, lacking: tuple[str, ...]) -> str:
     always = ["target-feature=+crt-static", "link-self-contained=yes"] if is_static else []
     if errata.needs_compiler_fix(triple, cpu):
         always.append(f"target-feature={errata.LLVM_FEATURE}")
-    if errata.needs_linker_fix(triple):  # rust-lld is run directly, and others through cc
+    if errata.needs_linker_fix(triple):
         always.append(f"link-arg={'' if is_static else '-Wl,'}{errata.LINKER_FLAG}")
     of_cpu = [] if "generic" in cpu else [f"target-cpu={cpu}"]
     of_cpu += [f"target-feature=-{each}" for each in lacking]
-    words = (shlex.quote(" ".join(f"-C{each}" for each in group)) for group in (always, of_cpu))
-    return _SCRIPT.format(triple=triple, always=next(words), cpu=next(words), next=_NEXT_WRAPPER)
+    return _SCRIPT.format(
+        triple=triple,
+        always=_as_flags(always),
+        cpu=_as_flags(of_cpu),
+        direct="yes" if is_static else "",
+        next=_NEXT_WRAPPER,
+    )
+
+
+def _as_flags(options: list[str]) -> str:
+    return shlex.quote(" ".join(f"-C{each}" for each in options))
 
 
 def environment(triple: str, wrapper: str, linker: str | None) -> dict[str, str]:

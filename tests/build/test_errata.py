@@ -192,7 +192,7 @@ def test_a_users_rust_program_is_fixed(folder, libc):
     command += [f"-Clinker={environment[f'{cargo}_LINKER']}", "-Cpanic=abort"]
     # The start-up files come with the standard library too.
     options = ["-Clink-self-contained=no"]
-    roots = ["-emain", "-ufetch"] if libc == "musl" else ["-Wl,-u,fetch"]
+    roots = ["-Wl,-u,fetch", "-fuse-ld=mold", *["-emain"] * (libc == "musl")]
     run([*command, *options, *(f"-Clink-arg={each}" for each in roots)], folder, environment)
     content = (folder / "app").read_bytes()
     words = instructions(content)
