@@ -59,7 +59,7 @@ class Metric:
 
 @dataclass(frozen=True)
 class Problem:
-    """A bench that was skipped, or that failed."""
+    """A bench that was skipped, or that failed. Reasons are published: see `outside_text`."""
 
     name: str
     reason: str

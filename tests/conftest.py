@@ -52,6 +52,7 @@ def _isolation(pytestconfig, tmp_path_factory, users_models):
             "BENCHKIT_LOCK": tmp_path_factory.mktemp("locks") / "board",
             "HF_HOME": tmp_path_factory.mktemp("huggingface"),
             "HF_ENDPOINT": DEAD_PROXY,
+            "BENCHKIT_PASS_ENV": "SIMULATOR_*",  # the settings of the simulated GPU
             "GIT_CONFIG_GLOBAL": os.devnull,
             "GIT_CONFIG_NOSYSTEM": 1,
             "PIP_CONFIG_FILE": os.devnull,

@@ -4,7 +4,7 @@ import re
 import shlex
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -67,10 +67,18 @@ class Board(ABC):
         return shlex.quote(self.path(name))
 
     @abstractmethod
-    def run(self, command: Sequence[str], timeout: float, feed: Sequence[Blob] = ()) -> Completed:
-        """Whatever ends this call, a timeout or Ctrl-C included, also ends the process.
+    def run(
+        self,
+        command: Sequence[str],
+        timeout: float,
+        feed: Sequence[Blob] = (),
+        secrets: Mapping[str, str] | None = None,
+    ) -> Completed:
+        """Run a command, and return its status and output.
 
-        `feed` goes to its standard input. The time on a link is not held against `timeout`.
+        Whatever ends this call, a timeout or Ctrl-C included, also ends the process. `feed` goes
+        to its standard input. The time on a link is not held against `timeout`. `secrets` are
+        added to its environment without appearing on any command line, which other users can list.
         """
 
     @abstractmethod
@@ -134,7 +142,7 @@ class Board(ABC):
 
     @abstractmethod
     def hide(self, text: str) -> str:
-        """The board's own words, without its names and folders, so that they can be stored."""
+        """Return the text with the board's names and home folder replaced by `<hidden>`."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -8,10 +8,10 @@ import shutil
 import socket
 import subprocess
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from benchkit import cache
+from benchkit import cache, environment
 from benchkit.boards.attendant import Pipe
 from benchkit.boards.board import (
     NOT_EXECUTABLE,
@@ -52,17 +52,31 @@ def _piped(blocks: Iterable[bytes] | None) -> Iterator[int]:
 
 
 class LocalBoard(Board):
-    def run(self, command: Sequence[str], timeout: float, feed: Sequence[Blob] = ()) -> Completed:
-        return self.steer(command, timeout, blocks_of(feed) if feed else None)
+    def run(
+        self,
+        command: Sequence[str],
+        timeout: float,
+        feed: Sequence[Blob] = (),
+        secrets: Mapping[str, str] | None = None,
+    ) -> Completed:
+        return self._run(command, timeout, blocks_of(feed) if feed else None, secrets or {})
 
-    def steer(
-        self, command: Sequence[str], timeout: float, orders: Iterable[bytes] | None
+    def steer(self, command: Sequence[str], timeout: float, orders: Iterable[bytes]) -> Completed:
+        return self._run(command, timeout, orders, {})
+
+    def _run(
+        self,
+        command: Sequence[str],
+        timeout: float,
+        blocks: Iterable[bytes] | None,
+        secrets: Mapping[str, str],
     ) -> Completed:
         self.clock.check("starting a program")
         note = Path(self.path(self._note)) if self._note else None
+        env = {**environment.for_programs(), **secrets}
         try:
-            with _piped(orders) as stdin:
-                return run_bounded(command, stdin, self.clock.for_work(timeout), note)
+            with _piped(blocks) as stdin:
+                return run_bounded(command, stdin, self.clock.for_work(timeout), note, env=env)
         except OSError as fault:
             status = NOT_FOUND if isinstance(fault, FileNotFoundError) else NOT_EXECUTABLE
             return Completed(status, "", str(fault.strerror))

@@ -9,7 +9,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from benchkit import cache, console, placeholders, pruning, secret
+from benchkit import cache, console, environment, placeholders, pruning, secret
 from benchkit.build import cargo, clang
 from benchkit.build.toolchain import Toolchain
 from benchkit.cache import Blob
@@ -124,18 +124,18 @@ def _run(project: Project, tool: Tool, chain: Toolchain, values: Mapping[str, st
             _SECONDS,
             None,
             cwd=tool.directory,
-            env={**os.environ, **({} if tool.image else own), **secrets},
+            env={**(os.environ if tool.image else environment.for_builds() | own), **secrets},
         )
     except OSError as fault:
         raise BenchkitError(f"{command[0]} does not start: {fault.strerror}. Install it.") from None
     if done.status != 0:
         said = secret.hidden(f"{done.stdout}\n{done.stderr}".strip(), secrets.values())
         console.notice("\n".join(said.splitlines()[-_SHOWN_LINES:]))
-        raise BenchkitError(f"{tool.name} does not build: {_cause(said, done.status, project)}.")
+        raise BenchkitError(f"{tool.name} does not build:\n{_cause(said, done.status, project)}.")
 
 
 def _cause(said: str, status: int | None, project: Project) -> str:
-    """It is stored with the run, so it has no path of this machine."""
+    """Return the line of a build's output that most likely says why it failed."""
     if status is None:
         return f"it took over {_SECONDS // 3600} hours, or printed too much"
     errors = [line for line in said.splitlines() if "error" in line.lower()]

@@ -30,6 +30,7 @@ from benchkit.dispatch.dispatcher import Tuning
 from benchkit.errors import BenchkitError, InputError, Status, UnfitError
 from benchkit.git import Repository
 from benchkit.models.download import DownloadError
+from benchkit.outside_text import log_output, without_output
 from benchkit.result import Problem
 
 NO_ARCH = (
@@ -135,11 +136,11 @@ def build_benches(
             isinstance(bench, OwnKernel),
         )
         if _is_excused(bench, faults[serial]):
-            skipped.append(problem)
+            skipped.append(replace(problem, reason=without_output(problem.reason)))
             if is_new:
                 console.warn(f"skipping {problem.name}: {problem.reason}")
         elif not isinstance(faults[serial], InputError):
-            failed.append(problem)
+            failed.append(replace(problem, reason=log_output(problem.name, problem.reason)))
         elif is_new and not (is_grid and problem.reason in (e.reason for e in mistakes)):
             mistakes.append(problem)
     if mistakes:

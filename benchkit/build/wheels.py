@@ -100,7 +100,7 @@ def download_wheels(interpreter: Interpreter, pins: Mapping[str, str]) -> list[B
             said = last_line((fault.stderr or b"").decode(errors="replace"))
             raise BenchkitError(
                 f"pip found no {package} {version} for the board's Python "
-                f"{interpreter.version} ({said}). Check this machine's network."
+                f"{interpreter.version}. Check this machine's network.\n{said}"
             ) from None
         wheels = [cache.store([path.read_bytes()]) for path in sorted(Path(folder).iterdir())]
     return cache.remember(key, wheels, {})[0]

@@ -26,6 +26,7 @@ from benchkit.measure.room import fitted
 from benchkit.measure.rounds import run_rounds
 from benchkit.measure.sample import NATIVE
 from benchkit.measure.stopwatch import Stopwatch
+from benchkit.outside_text import without_output
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ class Meeting:
             raise
         except BenchkitError as fault:
             console.error(f"{engine.subject.name}: {fault}")
-            self._entrants[engine].fault = str(fault)
+            self._entrants[engine].fault = without_output(str(fault))
 
 
 def _entrant(engine: Engine) -> Entrant:

@@ -5,17 +5,18 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from benchkit import cache, console
+from benchkit import cache, console, environment
 from benchkit.build import sources
 from benchkit.build.toolchain import Toolchain
 from benchkit.config.catalog import Download
 from benchkit.config.subjects import Program
 from benchkit.config.target import THIS_MACHINE, Target
-from benchkit.errors import BenchkitError, last_line
+from benchkit.errors import BenchkitError
 from benchkit.git import Repository
 from benchkit.models import archives
 from benchkit.models.derived import derived_folder
 from benchkit.models.download import fetch
+from benchkit.outside_text import with_output
 from benchkit.paths import user_path
 from benchkit.processes import run_bounded
 
@@ -86,16 +87,16 @@ def _check_out(folder: Path, address: str, program: Program) -> None:
 
 def _build(script: str, folder: Path, target: Target, *, crosses: bool) -> None:
     recipe = target.recipe
-    environment = {**os.environ, "TRIPLE": recipe.triple, "CPU": recipe.cpu}
+    env = {**environment.for_builds(), "TRIPLE": recipe.triple, "CPU": recipe.cpu}
     if crosses:
-        environment |= Toolchain(recipe).environment()
+        env |= Toolchain(recipe).environment()
     shell = [os.environ.get("COMSPEC", "cmd"), "/c"] if os.name == "nt" else ["/bin/sh", "-ec"]
     source = folder / "source"
     done = run_bounded(
-        [*shell, script], subprocess.DEVNULL, _BUILD_SECONDS, None, cwd=source, env=environment
+        [*shell, script], subprocess.DEVNULL, _BUILD_SECONDS, None, cwd=source, env=env
     )
     if done.status != 0:
         (folder / "log").write_text(said := done.stdout + done.stderr, errors="replace")
         console.notice(f"the build's output is in {folder / 'log'}")
-        cause = "it took too long, or printed too much" if done.status is None else last_line(said)
-        raise BenchkitError(f"its build failed ({cause.rstrip('.')}). Correct `build`.")
+        cause = "took too long, or printed too much" if done.status is None else "failed"
+        raise BenchkitError(with_output(f"its build {cause}. Correct `build`.", said))

@@ -8,18 +8,20 @@ from benchkit.engines.record import Output
 from benchkit.engines.weights import Weights
 from benchkit.engines.work import Work
 from benchkit.errors import ModelError
+from benchkit.outside_text import with_output
 
 if TYPE_CHECKING:
     from benchkit.models.llm.following import Follower
     from benchkit.models.llm.vocabulary import Vocabulary
 
 _SAY_WHAT = "Give --expected-text or --expected-token-ids, or `expectedText` in the scenario"
-_CUT_SHORT = ". It agrees as far as it goes: raise --max-tokens, or expect less"
+_CUT_SHORT = " It agrees as far as it goes: raise --max-tokens, or expect less."
 
 
 class Check(NamedTuple):
     output: Output
-    why: str | None = None
+    why: str | None = None  # may quote the reply after its first line
+    known_text: str | None = None  # the start of the reply, as the model or the user also gives it
 
     @classmethod
     def of(cls, fault: str | None) -> "Check":
@@ -73,7 +75,10 @@ class Referee:
         follower = self._followers[weights.sha256]
         console.progress("checking a new reply against the reference")
         if reply.tokens is None:
-            return Check.of(follower.fault_in_text(prompt, reply.text or "", asked))
+            if fault := follower.fault_in_text(prompt, text := reply.text or "", asked):
+                return Check("wrong", with_output("its reply is not the model's.", fault))
+            # The reference follows a text only up to the first byte that is not UTF-8.
+            return Check("right", known_text=text.partition("\ufffd")[0])
         if len(reply.tokens) > asked:
             return Check.of(f"it gave {len(reply.tokens)} tokens, and {asked} were asked for")
         return Check.of(follower.fault_in_tokens(prompt, reply.tokens, asked))
@@ -96,10 +101,11 @@ def _as_expected(turn: Turn, reply: Reply, vocabulary: "Vocabulary | None") -> C
             got, each = (x.lstrip() if each.strip() else x for x in (text, each))
             if not got.startswith(each):
                 fault = f"it gave {got[: len(each) + 20][:200]!r}, not {each[:200]!r}"
-                return Check.of(fault + _CUT_SHORT * bool(got and each.startswith(got)))
+                hint = _CUT_SHORT * bool(got and each.startswith(got))
+                return Check("wrong", with_output(f"its reply is not as expected.{hint}", fault))
             compared = True
     if compared:
-        return Check("right")
+        return Check("right", known_text=max(filter(None, wanted), key=len, default=None))
     flag = "--expected-token-ids" if text is None else "--expected-text"
     return Check("unchecked", f"the model has no tokenizer that benchkit reads. Give {flag} too.")
 

@@ -15,14 +15,17 @@ from benchkit.engines.quality import Referee, Reply
 from benchkit.engines.record import LEAST, MOST, Contest, Entrant, Readings, Sample
 from benchkit.engines.work import Work
 from benchkit.errors import BenchkitError, LinkError
+from benchkit.outside_text import SEE_LOG, version_in, with_output, without_output
 
 _KEPT_CHARACTERS = 20_000
+_SERVER_FAILED = f"the server failed to give a reply. {SEE_LOG}"
 
 
 class Sampler:
     def __init__(self, work: Work, contest: Contest, features: Sequence[str]) -> None:
         self._work, self._contest, self._features = work, contest, features
         self._referee, self._taken = Referee(work), Counter[tuple[str, int]]()
+        self._logged: set[str] = set()
 
     def take(self, engine: Engine, turn: int) -> Sample:
         """Never a Problem, which would keep the subject out of the later rounds."""
@@ -41,7 +44,9 @@ class Sampler:
             raise
         except BenchkitError as fault:
             console.error(f"{name}: {fault}")
-            return replace(blank, fault=board.hide(str(fault)))
+            # An error of HTTP, or of a library for it, may quote the server anywhere in its text.
+            reason = _SERVER_FAILED if engine.subject.server else without_output(str(fault))
+            return replace(blank, fault=board.hide(reason))
         with board.clock.paused():
             return self._judged(engine, attempt, replace(blank, disturbed=disturbed))
 
@@ -52,27 +57,39 @@ class Sampler:
         check = attempt.check or self._referee.check(engine.weights, turn, reply, as_chat=as_chat)
         ours = 0 if work.is_net or as_chat else len(engine.turn(turn).tokens or ())
         entrant = next(each for each in self._contest.subjects if each.name == blank.subject)
-        entrant.reported_version = answer.version and answer.version[:100]
+        entrant.reported_version = version_in(answer.version or "")
         for warning in self._warnings(entrant, answer, ours):
             if warning not in entrant.warnings:
                 entrant.warnings.append(warning)
                 console.warn(f"{entrant.name}: {warning}")
         prompt, generated = answer.prompt_tokens or ours, answer.generated_tokens or len(ids or ())
-        if text is None and ids and (vocabulary := work.reader(engine.weights).vocabulary):
-            text = vocabulary.decode(ids)
+        if check.output == "wrong":
+            self._log(f"{entrant.name}: wrong output: {check.why}")
+        if text and text != check.known_text:
+            self._log(with_output(f"{entrant.name} replied:", text))
+        # Text that nothing confirms may be anything that the engine printed, so it is not stored.
+        vocabulary = work.reader(engine.weights).vocabulary if ids else None
+        known = vocabulary.decode(ids) if vocabulary and ids else check.known_text
         return replace(
             blank,
             readings=_readings(attempt, prompt, generated),
             output=check.output,
-            why=check.why,
+            why=check.why and without_output(check.why),
             prompt_tokens=prompt or None,
             generated_tokens=generated or None,
-            text=text and text[:_KEPT_CHARACTERS],
+            text=known and known[:_KEPT_CHARACTERS],
             token_ids=ids and ids[: work.max_tokens],
         )
 
+    def _log(self, message: str) -> None:
+        """Show a message, unless an earlier round has shown it."""
+        if message not in self._logged:
+            self._logged.add(message)
+            console.notice(message)
+
     def _warnings(self, entrant: Entrant, answer: Answer, prompt_tokens: int) -> Iterator[str]:
-        if (found := entrant.reported_version) and not is_version(entrant.version, found):
+        if answer.version and not is_version(entrant.version, answer.version):
+            found = entrant.reported_version or "another version"
             yield f"it is pinned to {entrant.version}, but says that it is {found}."
         is_told = answer.features is not None and entrant.device == "cpu"
         if is_told and (missing := vectors.shortfall(answer.features or (), self._features)):

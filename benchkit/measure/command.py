@@ -15,11 +15,12 @@ from benchkit.build.tools import machine_of
 from benchkit.config.commands import Invocation
 from benchkit.config.runtimes import CUDA
 from benchkit.config.tools import VARIABLE
-from benchkit.errors import BenchkitError, last_line
+from benchkit.errors import BenchkitError
 from benchkit.measure.command_readings import readings_of
 from benchkit.measure.deployment import Deployment
 from benchkit.measure.printed import Reading, plain, read_printed
 from benchkit.measure.stopwatch import Stopwatch
+from benchkit.outside_text import log_output, with_output
 from benchkit.result import Problem
 
 _NO_ROOM = 125
@@ -52,42 +53,65 @@ class Ran:
 def run_command(
     deployment: Deployment, bench: BuiltBench, threads: int, timeout: int
 ) -> Ran | Problem:
+    """Return one run's times and readings, or why it failed. Its output goes only to the log."""
     name, board = str(bench.name), deployment.board
+
+    def failure(
+        reason: str, *outputs: str, wrong_output: bool = False, failed_gate: bool = False
+    ) -> Problem:
+        stored = log_output(name, with_output(reason, *outputs))
+        return Problem(name, stored, wrong_output, failed_gate)
+
     try:
         call = _invocation(bench)
-        if call.secrets and not deployment.is_trusted:
-            raise BenchkitError("--require-ssh gives a bundle no secrets. Limit it with `when`.")
-        secrets = secret.values_of(call.secrets)
+        secrets = _secrets(deployment, call)
     except BenchkitError as fault:
-        return Problem(name, str(fault))
+        return failure(str(fault))
     values = {**call.values, "threads": str(threads), **secrets}
     word, *arguments = (placeholders.fill(each, values) for each in call.run)
     if (program := _program(deployment, bench, word)) is None:
-        return Problem(name, f"the board has no {call.run[0]}. Install it, or add it to `files`.")
+        return failure(f"the board has no {call.run[0]}. Install it, or add it to `files`.")
     env = {key: placeholders.fill(each, values) for key, each in call.env.items()}
+    # A variable that is made from a secret, as by "Bearer {TOKEN}", is a secret too.
+    derived = {
+        k: env[k] for k, each in call.env.items() if placeholders.names_in(each) & {*secrets}
+    }
     asked = threads if call.has_threads or bench.threads != 1 else None
     cores = deployment.probe.cores_for_process(asked)
-    watch = Stopwatch(board, _launcher(board, bench, call), cores, timeout, [*secrets.values()])
-    timed = watch.run([*program, *arguments], _usual(deployment, bench) | env | secrets)
+    watch = Stopwatch(board, _launcher(board, bench, call), cores, timeout, derived | secrets)
+    timed = watch.run([*program, *arguments], _usual(deployment, bench) | env)
+    stdout, stderr = timed.done.stdout, timed.done.stderr
     if timed.wall is None and timed.done.status == _NO_ROOM:
-        said = board.hide(last_line(timed.done.stderr))
-        return Problem(name, f"its files cannot be laid out ({said}). Check the board's space.")
+        return failure("its files cannot be laid out. Check the board's space.", stderr)
     if timed.fault or timed.wall is None:
-        reason = timed.fault or "it was not timed."
-        if timed.wall is not None and timed.done.stdout.strip() and not timed.done.stderr.strip():
-            reason += f" It last said: {board.hide(last_line(timed.done.stdout)).rstrip('.')}."
-        return Problem(name, reason, failed_gate=call.gate)
-    if call.expect and not re.search(call.expect, plain(timed.done.stdout), re.MULTILINE):
-        return Problem(name, f"wrong output: nothing in it matches {call.expect!r}.", True)
+        return failure(timed.fault or "it was not timed.", failed_gate=call.gate)
+    if call.expect and not re.search(call.expect, plain(stdout), re.MULTILINE):
+        reason = f"wrong output: nothing in it matches {call.expect!r}."
+        return failure(reason, stdout, wrong_output=True)
     try:
-        printed = read_printed(bench.name, call, timed.done.stdout, timed.done.stderr)
+        printed = read_printed(bench.name, call, stdout, stderr)
     except BenchkitError as fault:
-        return Problem(name, board.hide(str(fault)))
+        # These errors quote the line or the name that could not be read.
+        return failure("its metrics could not be read.", str(fault))
     for remark in printed.remarks:
         if deployment.is_first_of(name, remark.partition(",")[0]):
             console.notice(f"{name}: {remark}")
     readings = tuple(readings_of(bench.name, call, timed, printed.readings))
     return Ran(timed.wall, readings, asked, len(cores))
+
+
+def _secrets(deployment: Deployment, call: Invocation) -> dict[str, str]:
+    """Return the values of the command's secrets, unless giving them to it would expose them."""
+    if call.secrets and not deployment.is_trusted:
+        raise BenchkitError("--require-ssh gives a bundle no secrets. Limit it with `when`.")
+    in_arguments = {name for word in call.run for name in placeholders.names_in(word)}
+    if exposed := in_arguments.intersection(call.secrets):
+        raise BenchkitError(
+            f"{{{min(exposed)}}} in `run` would put a secret on a command line, which other users "
+            "of the board can list. Remove it, and read the variable "
+            f"{min(exposed)} in the program."
+        )
+    return secret.values_of(call.secrets)
 
 
 def _invocation(bench: BuiltBench) -> Invocation:

@@ -15,6 +15,7 @@ from benchkit.cache import Blob
 from benchkit.config.runtimes import CUDA
 from benchkit.errors import BenchkitError, InputError, last_line
 from benchkit.measure.failures import lacking
+from benchkit.outside_text import version_in, with_output
 from benchkit.runner.protocol import End, Transcript
 
 _PROBE_SECONDS = 60
@@ -94,7 +95,7 @@ def _deploy_binary(access: Access, board: Board, probe: Probe, bundle: Bundle) -
     tools = {}
     if board.emulator:
         said = board.run([board.emulator[0], "--version"], _PROBE_SECONDS).stdout
-        tools["emulator"] = said.partition("\n")[0].strip()
+        tools["emulator"] = version_in(said) or "unknown"
     launcher = board.emulator
     if access.target.recipe.platform.is_wasm:
         tools = sources.versions("wasmtime")
@@ -128,9 +129,8 @@ def _deploy_source(access: Access, board: Board, probe: Probe, bundle: Bundle) -
         try:
             interpreter = interpreter_on(board, target.python)
         except NoPythonError as fault:
-            raise BenchkitError(
-                f"jit mode cannot work on this board: {fault} {wheels.USE_AOT}"
-            ) from None
+            message = f"jit mode cannot work on this board: {fault}\n{wheels.USE_AOT}"
+            raise BenchkitError(message) from None
         needed = wheels.wheels_for(interpreter, bundle.tools)
         # -I and -S keep the board's own packages out of it.
         python, site = [target.python, "-I", "-S"], site_for(board, needed)
@@ -182,10 +182,8 @@ def interpreter_on(board: Board, python: str) -> wheels.Interpreter:
     done = board.run([python, "-c", wheels.PROBE], _PROBE_SECONDS)
     fields = last_line(done.stdout).split("|")
     if done.status != 0 or len(fields) != 6:
-        raise NoPythonError(
-            f"{python!r} does not run there ({last_line(done.stderr)}). "
-            "Set `python` in the target file."
-        )
+        message = f"{python!r} does not run there. Set `python` in the target file."
+        raise NoPythonError(with_output(message, done.stderr))
     return wheels.Interpreter(*fields)
 
 
@@ -200,6 +198,6 @@ def unpack_wheels(board: Board, python: str, needed: Sequence[Blob]) -> str:
     board.place([source, *needed])
     command = [python, "-I", "-S", board.locate(source), site, "unpack", *map(board.locate, needed)]
     if (done := board.run(command, _JIT_SECONDS)).status != 0:
-        said = board.hide(last_line(done.stderr))
-        raise BenchkitError(f"unpacking wheels failed ({said}). Check the board's free space.")
+        message = "unpacking wheels failed. Check the board's free space."
+        raise BenchkitError(with_output(message, done.stderr))
     return site

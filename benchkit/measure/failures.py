@@ -4,7 +4,7 @@ import struct
 
 from benchkit import console
 from benchkit.boards.board import FLOOD_BYTES, NOT_EXECUTABLE, Completed
-from benchkit.errors import last_line
+from benchkit.outside_text import with_output
 from benchkit.runner import protocol
 from benchkit.runner.protocol import End, Transcript
 
@@ -45,6 +45,11 @@ def cut_short(status: int | None, flooded: bool, timeout: int) -> str | None:
 
 
 def explain(done: Completed, said: Transcript, timeout: int) -> str:
+    """Return why a runner gave no time, followed by what it and the GPU's driver printed."""
+    return with_output(_cause(done, said, timeout), said.text("cuda_log") or "", done.stderr)
+
+
+def _cause(done: Completed, said: Transcript, timeout: int) -> str:
     status, version = done.status, said.number("protocol")
     stopped = cut_short(status, done.flooded, timeout)
     if stopped and status in (None, 128 + _SIGALRM):
@@ -66,26 +71,21 @@ def explain(done: Completed, said: Transcript, timeout: int) -> str:
         return _FIXED[status]
     if status == NOT_EXECUTABLE:
         return (
-            f"the board will not execute the runner ({last_line(done.stderr)}). If its folder is "
-            "mounted noexec, set another `folder` for the target."
+            "the board will not execute the runner. If its folder is mounted noexec, set another "
+            "`folder` for the target."
         )
-    return (
-        stopped or f"the runner ended with status {status} and no time ({last_line(done.stderr)})."
-    )
+    return stopped or f"the runner ended with status {status} and no time."
 
 
 def _driver_fault(said: Transcript, done: Completed) -> str:
     error = said.text("cuda_error") or ""
-    log = said.text("cuda_log") or (done.stderr.strip() and last_line(done.stderr))
     if done.status == End.NO_MEMORY:
         remedy = "Use a smaller workload, or end whatever else is using the GPU"
     elif "PTX" in error or "lacks" in error:
         remedy = "Upgrade the board's driver"
     else:
         remedy = "Check the board with `doctor --cuda`"
-    return (
-        f"CUDA failed at {said.text('cuda_call')}: {error}{f' ({log})' if log else ''}. {remedy}."
-    )
+    return f"CUDA failed at {said.text('cuda_call')}: {error}. {remedy}."
 
 
 def _float(bits: int) -> float:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from benchkit.boards.board import Completed
 from benchkit.build.bundle import BuiltBench
+from benchkit.outside_text import with_output
 from benchkit.runner.own import records
 from benchkit.runner.protocol import Transcript
 
@@ -12,11 +13,12 @@ _SIGSEGV, _SIGBUS = 128 + 11, 128 + 7
 
 
 def explain_own(bench: BuiltBench, done: Completed, said: Transcript) -> str | None:
-    """None for any other bench, and for a failure that any bench may have."""
+    """Return why a user's kernel failed, or None for another bench or a failure common to all."""
     if bench.name.kind != "kernel":
         return None
     if raised := said.text("raised"):
-        return f"{said.text('raised_at') or 'the kernel'}: raised {raised.rstrip('.')}."
+        kind, _, message = raised.partition(": ")
+        return with_output(f"{said.text('raised_at') or 'the kernel'}: raised {kind}.", message)
     if done.status in (_SIGSEGV, _SIGBUS) or "out of bounds memory access" in done.stderr:
         return (
             "the kernel crashed on a bad address. Find an index out of range with "

@@ -8,11 +8,15 @@ from benchkit.config.runtimes import CUDA
 from benchkit.measure.deployment import Deployment
 from benchkit.measure.journal import Journal
 from benchkit.measure.sample import Excused, Sample
+from benchkit.outside_text import log_output, without_output
 from benchkit.result import Metric, Problem, Result
 
 
 class Recorder:
-    """`blank` is the record before anything is measured."""
+    """A run's record as it grows. `blank` is the record before anything is measured.
+
+    If the reason for a failure quotes a program's output, that is shown once and is not recorded.
+    """
 
     def __init__(
         self,
@@ -24,8 +28,11 @@ class Recorder:
         self.journal = journal
         self.cause: str | None = None  # of its being cut short
         self.deployment, self._save, self._started = deployment, save, time.monotonic()
+        self._logged: set[str] = set()
         self.result = replace(
-            blank, skipped=deployment.bundle.skipped, failed=deployment.bundle.failed
+            blank,
+            skipped=tuple(map(self._storable, deployment.bundle.skipped)),
+            failed=tuple(map(self._storable, deployment.bundle.failed)),
         )
 
     @property
@@ -38,7 +45,8 @@ class Recorder:
             self.skip(outcome)
         elif isinstance(outcome, Problem):
             if all(each.name != outcome.name for each in self.result.failed):
-                self.result = replace(self.result, failed=(*self.result.failed, outcome))
+                failed = (*self.result.failed, self._storable(outcome))
+                self.result = replace(self.result, failed=failed)
         elif outcome.kernels and (outcome.kernels != CUDA or "kernels" not in self.result.board):
             ran_on = {"kernels": outcome.kernels, "pinned_core": outcome.core}
             self.result = replace(self.result, board={**self.result.board, **ran_on})
@@ -50,15 +58,21 @@ class Recorder:
             )
 
     def ended(self, *, complete: bool) -> Result:
-        if self.cause and not any(self.cause in each.reason for each in self.result.failed):
-            self.note(
-                Problem(self.result.task, f"cut short: {self.deployment.board.hide(self.cause)}")
-            )
+        cause = self.cause and without_output(self.cause)
+        if cause and not any(cause in each.reason for each in self.result.failed):
+            self.note(Problem(self.result.task, f"cut short: {self.deployment.board.hide(cause)}"))
         return replace(self.result, complete=complete)
 
     def skip(self, problem: Problem) -> None:
-        self.result = replace(self.result, skipped=(*self.result.skipped, problem))
+        self.result = replace(self.result, skipped=(*self.result.skipped, self._storable(problem)))
 
     def save(self, metrics: Mapping[str, Metric]) -> None:
         self.result = replace(self.result, metrics=metrics)
         self._save(self.result)
+
+    def _storable(self, problem: Problem) -> Problem:
+        # One fault, such as a full disk, may stop many benches.
+        if (output := problem.reason.partition("\n")[2]) not in self._logged:
+            self._logged.add(output)
+            log_output(problem.name, problem.reason)
+        return replace(problem, reason=without_output(problem.reason))

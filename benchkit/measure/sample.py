@@ -15,6 +15,7 @@ from benchkit.measure.deployment import Deployment
 from benchkit.measure.failures import explain
 from benchkit.measure.own_failures import explain_own
 from benchkit.measure.printed import Reading
+from benchkit.outside_text import log_output
 from benchkit.result import Problem
 from benchkit.runner import protocol
 from benchkit.runner.protocol import End, Transcript
@@ -196,9 +197,8 @@ def read_sample(
     loops, batches, end = said.number("loops"), said.numbers("batch_ns"), said.number("end")
     understood = said.number("protocol") == protocol.VERSION
     if not (done.status == end == End.OK and understood and loops and batches):
-        reason = explain_own(bench, done, said) or explain(
-            replace(done, stderr=deployment.board.hide(done.stderr)), said, budget.timeout_seconds
-        )
+        message = explain_own(bench, done, said) or explain(done, said, budget.timeout_seconds)
+        reason = log_output(str(bench.name), message)
         if understood and done.status == End.NO_MEMORY and bench.name.kind in ("net", "llm"):
             return Excused(str(bench.name), reason)
         return Problem(str(bench.name), reason, understood and end == End.WRONG_OUTPUT)

@@ -18,7 +18,7 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from benchkit import secret
@@ -26,8 +26,9 @@ from benchkit.boards.board import NOT_EXECUTABLE, NOT_FOUND, Board, Completed
 from benchkit.build.stopwatch import is_native
 from benchkit.cache import Blob
 from benchkit.config.target import Recipe
-from benchkit.errors import LinkError, last_line
+from benchkit.errors import LinkError
 from benchkit.measure.failures import cut_short
+from benchkit.outside_text import with_output
 
 _LAST_LINE = "\nbenchkit-stopwatch "
 _GRACE_SECONDS, _STOP_SECONDS = 5, 15
@@ -43,7 +44,7 @@ class Timed:
     """None for whatever could not be measured."""
 
     done: Completed  # the program's own status and output
-    fault: str | None = None
+    fault: str | None = None  # quotes that output after its first line
     wall: float | None = None
     cpu: float | None = None
     peak_bytes: int | None = None
@@ -85,7 +86,8 @@ class Stopwatch:
     program: Sequence[str]
     cores: Sequence[int]
     timeout: int
-    secrets: Sequence[str] = ()  # taken out of whatever the program prints
+    # Variables that `run` keeps off every command line, and takes out of what the program prints.
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     @classmethod
     def on(
@@ -96,8 +98,9 @@ class Stopwatch:
         return cls(board, (*python, board.locate(file)), cores, timeout)
 
     def run(self, command: Sequence[str], environment: Mapping[str, str]) -> Timed:
-        """`command` starts with a path: no PATH is searched."""
-        return self._read(self.board.run(self._line("r", command, environment), self.timeout))
+        """Run a command, and return its times. It starts with a path, as no PATH is searched."""
+        line = self._line("r", command, environment)
+        return self._read(self.board.run(line, self.timeout, secrets=self.secrets))
 
     @contextlib.contextmanager
     def serving(
@@ -120,15 +123,16 @@ class Stopwatch:
 
     def _line(self, mode: str, command: Sequence[str], environment: Mapping[str, str]) -> list[str]:
         seconds = round(self.board.clock.for_work(self.timeout)) + _GRACE_SECONDS
-        settings = (f"{name}={value}" for name, value in environment.items())
+        settings = (f"{k}={value}" for k, value in environment.items() if k not in self.secrets)
         cores = ",".join(map(str, self.cores))
         return [*self.program, mode, cores, str(seconds), *settings, "--", *command]
 
     def _read(self, done: Completed) -> Timed:
         self.board.require_lock()  # or somebody else may have been measuring too
         stdout, found, line = done.stdout.rpartition(_LAST_LINE)
-        stdout, stderr = (secret.hidden(each, self.secrets) for each in (stdout, done.stderr))
-        done = replace(done, stderr=stderr)
+        outputs = stdout if found else done.stdout, done.stderr
+        stdout, stderr = (secret.hidden(each, self.secrets.values()) for each in outputs)
+        done = Completed(done.status, stdout, stderr, done.flooded)
         try:
             status, wall, cpu, peak, *marks = (int(each, 16) for each in line.split())
         except ValueError:
@@ -147,11 +151,10 @@ class Stopwatch:
         )
 
     def _explain(self, done: Completed, status: int | None) -> str:
-        said = self.board.hide(last_line(done.stderr)).rstrip(".")
+        reason = cut_short(status, done.flooded, self.timeout) or f"it ended with status {status}."
         if status in (NOT_FOUND, NOT_EXECUTABLE):
-            return (
-                f"the board cannot start it ({said}). Check that it is built for that board and "
+            reason = (
+                "the board cannot start it. Check that it is built for that board and "
                 "has its libraries, and that the target's `folder` is not mounted noexec."
             )
-        reason = cut_short(status, done.flooded, self.timeout) or f"it ended with status {status}."
-        return f"{reason} It last said: {said}." if done.stderr.strip() else reason
+        return with_output(reason, done.stdout, done.stderr)

@@ -19,6 +19,7 @@ from benchkit.cache import Blob
 from benchkit.config.lanes import NUMBA_AOT, PLACEHOLDER, Lane
 from benchkit.errors import BenchkitError
 from benchkit.measure.failures import cut_short
+from benchkit.outside_text import version_in
 from benchkit.processes import run_bounded
 from benchkit.runner.protocol import Transcript
 from benchkit.versus.cpu import Cpu
@@ -64,7 +65,7 @@ class Compiler:
             done = self._run([program, "--version"], os.environ, _VERSION_SECONDS)
         except RefusalError:  # each workload's row will say so
             return ""
-        return done.stdout.strip().partition("\n")[0][:200] if done.status == 0 else ""
+        return (version_in(done.stdout) or "") if done.status == 0 else ""
 
     def compile(self, source: Path, workload: str) -> Compiled:
         shown = source.relative_to(self.root) if source.is_relative_to(self.root) else source

@@ -23,7 +23,7 @@ from benchkit.versus.entrants import Entrant, Venue, entrant_for
 from benchkit.versus.metrics import pair_metrics
 from benchkit.versus.names import READINGS, name_of
 from benchkit.versus.pythons import Pythons
-from benchkit.versus.refusal import RefusalError, Skipped
+from benchkit.versus.refusal import RefusalError, Skipped, with_diagnostic_apart
 from benchkit.versus.rows import Rows
 
 # Resetting and checking count against these, and a lane that hangs must not cost ten minutes.
@@ -129,7 +129,9 @@ class Contest:
         """Code that fails now and then has no time worth keeping, whatever it did before."""
         recorder, name = self._recorder, name_of(workload, lane)
         problem = replace(problem, reason=self._venue.hide(problem.reason))
-        (recorder.skip if isinstance(problem, Skipped) else recorder.note)(problem)
+        (recorder.skip if isinstance(problem, Skipped) else recorder.note)(
+            with_diagnostic_apart(problem)
+        )
         gone = set(map(name.metric, READINGS))
         kept = {key: each for key, each in recorder.result.metrics.items() if key not in gone}
         recorder.save(kept)

@@ -12,8 +12,9 @@ from benchkit.boards.board import Board
 from benchkit.build import jit, sources, wheels
 from benchkit.cache import Blob
 from benchkit.config.lanes import NUMBA_JIT, Lane
-from benchkit.errors import BenchkitError, LinkError, last_line
+from benchkit.errors import BenchkitError, LinkError
 from benchkit.measure.deployment import NoPythonError, interpreter_on, unpack_wheels
+from benchkit.outside_text import with_output
 from benchkit.paths import user_path
 from benchkit.runner.protocol import Transcript
 from benchkit.versus.refusal import RefusalError
@@ -95,5 +96,5 @@ class Pythons:
         done = self._board.run([*command, "describe", *packages], _SECONDS)
         self._board.clock.check("looking for Python")
         if done.status != 0 or not (versions := Transcript.parse(done.stdout).text("versions")):
-            raise RefusalError(f"cannot use {python[0]} ({last_line(done.stderr)}). {remedy}")
+            raise RefusalError(with_output(f"cannot use {python[0]}. {remedy}", done.stderr))
         return command, versions

@@ -1,14 +1,18 @@
 """Why a lane is skipped, in its compiler's own words."""
 
 import json
+import re
 from contextlib import suppress
+from dataclasses import replace
 
 from benchkit.errors import BenchkitError
+from benchkit.outside_text import with_output
 from benchkit.result import Problem
 from benchkit.runner.protocol import Transcript
 from benchkit.versus.functions import CANNOT_COMPILE, CANNOT_LOAD
 
 _MOST_LINES, _LONGEST_LINE = 12, 300
+_QUOTING = re.compile(r"(cannot [^:\n]+|it raised): (.+)", re.DOTALL)
 
 
 class RefusalError(BenchkitError):
@@ -32,6 +36,13 @@ def told(said: Transcript, key: str) -> str | None:
         if text := said.text(key):
             return excerpt(str(json.loads(text)))
     return None
+
+
+def with_diagnostic_apart(problem: Problem) -> Problem:
+    """Return the problem with any diagnostic after its first line, where it is not stored."""
+    if not (found := _QUOTING.fullmatch(problem.reason)):
+        return problem
+    return replace(problem, reason=with_output(f"{found[1]}.", found[2]))
 
 
 def refusal_in(said: Transcript) -> str | None:

@@ -143,7 +143,7 @@ def test_each_way_of_having_no_gpu_has_its_remedy(machine, monkeypatch):
     machine.desktop("RTX 4060")
     mismatch = "Failed to initialize NVML: Driver/library version mismatch"
     write_program(machine.bin, "nvidia-smi", f"echo '{mismatch}'; exit 18")
-    with pytest.raises(NoGpuError, match=rf"\({mismatch}\).* restart the board"):
+    with pytest.raises(NoGpuError, match=rf"restart the board\.\n.*{mismatch}"):
         found_on(machine)
     monkeypatch.setenv("LD_LIBRARY_PATH", str(machine.write("stubs/libcuda.so.1").parent))
     with pytest.raises(NoGpuError, match="is a toolkit's stub"):

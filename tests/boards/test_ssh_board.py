@@ -113,7 +113,7 @@ def test_a_login_that_never_reaches_a_shell_is_explained(sshd):
     sshd.on_login("echo 'Account closed' >&2; exit 1")
     with (
         connect(sshd) as board,
-        pytest.raises(LinkError, match=r"did not start `sh`.*Account closed"),
+        pytest.raises(LinkError, match=r"did not start `sh`(?s:.*)Account closed"),
     ):
         board.run(["true"], 20)
 

@@ -134,10 +134,13 @@ def test_an_output_that_is_not_checked_is_no_failure_and_a_short_one_is_explaine
     [
         (
             '{"text": "a"}\ndone',
-            r"does not end with a JSON object \(done\)\. docs/reference/subjects\.md",
+            r"does not end with a JSON object\. docs/reference/subjects\.md(?s:.*)\| done",
         ),
-        ('log\n{"load_seconds": NaN}', r"invalid character \(byte 17\).* print null"),
-        ('{"token_ids": ["1"]}', r"docs/reference/subjects\.md has it: Expected `int`.*token_ids"),
+        ('log\n{"load_seconds": NaN}', r"print null.*\n.*invalid character \(byte 17\)"),
+        (
+            '{"token_ids": ["1"]}',
+            r"docs/reference/subjects\.md has it.*\n.*Expected `int`.*token_ids",
+        ),
     ],
 )
 def test_a_commands_faulty_json_is_told_from_none(printed, reason):
@@ -166,9 +169,10 @@ def test_a_server_is_stopped_however_it_behaves(project, tmp_path):
     assert [e["subject"] for e in done.samples if not e["fault"]] == ["fine", "stubborn", "daemon"]
     assert done.samples[0]["readings"]["decode"] < 4 / 0.03
     assert done.samples[-1]["readings"]["peak_memory"] is None
-    assert "not ready and done within 6 s" in done.failed["never-ready (round 1)"]
-    assert "answered 400" in done.failed["refuses (round 1)"]
-    assert "status 7" in done.failed["dies (round 1)"]
+    assert set(done.failed) == {f"{each} (round 1)" for each in ("never-ready", "refuses", "dies")}
+    assert "never-ready: it was not ready and done within 6 s" in done.stderr
+    assert "refuses: it answered 400" in done.stderr
+    assert "dies: it ended with status 7" in done.stderr
     assert wait_until(lambda: not processes_with(tag))
 
 

@@ -53,7 +53,7 @@ def test_it_measures_the_program_and_passes_on_its_words(stopwatch, tmp_path):
     script = 'printf "%s|%s" "$HOME" "$1"; echo oops >&2; exit 5'
     timed = stopwatch.run(["/bin/sh", "-c", script, "sh", "a 'b'\n--"], {"HOME": "x=$y"})
     assert timed.done.stdout == "x=$y|a 'b'\n--"
-    assert timed.fault == "it ended with status 5. It last said: oops."
+    assert timed.fault == "it ended with status 5.\n  | x=$y|a 'b'\n  | --\n  | oops"
     assert "cannot start it" in stopwatch.run([str(tmp_path / "absent")], {}).fault
 
 

@@ -1,5 +1,7 @@
 """What only the GPU's kernels have. The other tests of kernels and models run them too."""
 
+import contextlib
+import io
 import re
 import subprocess
 from collections import Counter
@@ -137,6 +139,12 @@ def test_an_architecture_that_llvm_lacks_is_refused_and_never_lowered():
         gpu.build_ptx(99)
 
 
+def failure_of(runner, program):
+    """Return why a program fails, followed by the log, which has the driver's own words."""
+    with contextlib.redirect_stderr(io.StringIO()) as log:
+        return f"{runner.run(program).reason}\n{log.getvalue()}"
+
+
 def softmax():
     program = rig("cuda").builder()
     program.output(reductions.softmax(program, np.zeros(512), [0]), np.full(512, 1 / 512), 0, 0)
@@ -146,8 +154,8 @@ def softmax():
 @pytest.mark.parametrize(
     ("kernel", "offset", "words", "message"),
     [
-        (GpuKernel.TENSOR_TO_FLOAT, 0, [4000], "ILLEGAL_ADDRESS (tensor_to_float: outside"),
-        (GpuKernel.PROBES_READ, 1, [4], "MISALIGNED_ADDRESS (probes_read: misaligned"),
+        (GpuKernel.TENSOR_TO_FLOAT, 0, [4000], "ILLEGAL_ADDRESS.*tensor_to_float: outside"),
+        (GpuKernel.PROBES_READ, 1, [4], "MISALIGNED_ADDRESS.*probes_read: misaligned"),
         (GpuKernel.PROBES_READ, 0, [], "failed at probes_read: CUDA_ERROR_INVALID_VALUE"),
     ],
 )
@@ -155,7 +163,7 @@ def test_the_simulator_faults_where_a_gpu_would(kernel, offset, words, message):
     program = softmax()
     x = program.empty((4096,))
     program.launch(Launch(kernel, 16, [x, replace(x, offset=offset)], words))
-    assert message in rig("cuda").run(program).reason
+    assert re.search(message, failure_of(rig("cuda"), program), re.DOTALL)
 
 
 def fault_of_softmax(change):
@@ -173,7 +181,7 @@ def fault_of_softmax(change):
         deployment.command[-1],
     )
     runner = replace(rig("cuda"), _deployed={frozenset(): replace(deployment, command=command)})
-    return runner.run(softmax()).reason
+    return failure_of(runner, softmax())
 
 
 def test_the_simulator_notices_a_missing_barrier():

@@ -84,23 +84,24 @@ def faulty(fault, scratch=8, **settings):
 
 
 @pytest.mark.every_family
-def test_a_kernel_that_fails_on_the_board_gets_no_time_and_a_reason_in_its_own_terms():
+def test_a_kernel_that_fails_on_the_board_gets_no_time_and_a_reason_in_its_own_terms(capsys):
     remedy = ". Correct one of them, or raise the bench's `tolerance`."
+    log = "The log of the run has the output."
     expected = {
         "value": f"wrong output: the result[1, 2] is 1.001, and the reference has 1{remedy}",
         "shape": "wrong output: the result has shape (2, 4), and the reference (2, 3).",
         "in_place": f"wrong output: argument counts[0] is {2**60 + 2}, and the reference has "
         f"{2**60 + 1}{remedy}",
-        "raises": "kernels/faulty.py:21: raised KeyError: asked for.",
-        "thread": "kernels/faulty.py:11: raised AssertionError: last.",
-        "memory": "kernels/faulty.py:23: raised MemoryError: Allocation failed (probably too "
-        "large).",
+        "raises": f"kernels/faulty.py:21: raised KeyError. {log}",
+        "thread": f"kernels/faulty.py:11: raised AssertionError. {log}",
+        "memory": f"kernels/faulty.py:23: raised MemoryError. {log}",
         "address": "the kernel crashed on a bad address. Find an index out of range with "
         "@njit(boundscheck=True), or shorten its recursion.",
     }
     found = run("local", *(faulty(each, threads=2) for each in expected))
     assert dict(zip(expected, (each.reason for each in found), strict=True)) == expected
     assert [each.wrong_output for each in found] == [True] * 3 + [False] * 4
+    assert "raised KeyError.\n  | asked for\n" in capsys.readouterr().err
 
 
 def test_each_evaluation_gets_fresh_inputs_and_copying_them_is_not_timed():

@@ -50,13 +50,13 @@ def test_a_board_gets_exactly_its_arguments_environment_and_files(checkout, serv
 
 def test_a_secret_reaches_the_program_and_nothing_else(checkout, monkeypatch, own_cache):
     monkeypatch.setenv("TOKEN", secret := "s3cr3t-value")
-    check = 'test "$TOKEN" = "$0" && test ${#0} = 12 && echo "metric_$TOKEN 1 more"'
+    check = 'test ${#TOKEN} = 12 && echo "metric_$TOKEN 1 more"'
     leaks = shell('echo "bad $TOKEN" >&2; exit 7', name="leaks", secrets=["TOKEN"])
     build = entry("built", build='echo "error: $TOKEN"; false', run=["./a"], secrets=["TOKEN"])
-    suite(checkout, entry(run=["sh", "-c", check, "{TOKEN}"], secrets=["TOKEN"]), leaks, build)
+    suite(checkout, shell(check, secrets=["TOKEN"]), leaks, build)
     done = checkout.bench("--output", "out", status=1)
-    assert "status 7. It last said: bad <secret>" in done.stdout
-    assert "built does not build: error: <secret>" in done.stdout
+    assert "status 7.\n  | bad <secret>" in done.stderr
+    assert "built does not build:\nerror: <secret>" in done.stderr
     assert "command.x.evaltime.pass" in checkout.runs()[0]["metrics"]
     files = [p for top in (own_cache, checkout.root / "out") for p in top.rglob("*") if p.is_file()]
     everything = [done.stdout, done.stderr, json.dumps(checkout.runs())]
@@ -86,12 +86,13 @@ def test_failures_cost_only_themselves_and_a_gate_exits_3(checkout):
         shell("echo 2 tests failed; exit 1", name="loud"),
         entry("passes", run=["true"], gate=True),
     )
-    said = checkout.bench(status=1).stdout
+    said = (done := checkout.bench(status=1)).stdout
     assert "FAILED command.twin.pass: it gives a.b.evaltime.c, as command.fine.pass does" in said
-    assert "status 1. It last said: 2 tests failed." in said
+    assert "command.loud.pass: it ended with status 1.\n  | 2 tests failed" in done.stderr
     assert "FAILED command.crlf" not in said
     assert "FAILED command.hangs.pass: timed out after 1 s" in said
-    assert "FAILED command.comma.pass: line 1 of its output" in said
+    assert "FAILED command.comma.pass: its metrics could not be read" in said
+    assert "line 1 of its output" in done.stderr
     assert "FAILED command.absent.pass: the board has no no-such-program" in said
     assert values(checkout.runs()[0])["command.passes.passed.pass"] == 1
     for wrong in (entry(run=["false"], gate=True), shell("echo sum=3", expect="^sum=4$")):

@@ -100,7 +100,7 @@ def test_the_chosen_card_is_the_only_one_that_the_driver_sees(checkout, plug_in,
 @pytest.mark.parametrize(
     ("failure", "message"),
     [
-        ("cuModuleLoadDataEx 222", "PTX_VERSION (the compiler's log). Upgrade the board's driver."),
+        ("cuModuleLoadDataEx 222", "PTX_VERSION. Upgrade the board's driver. The log of the run"),
         ("cuMemAlloc_v2 2", "CUDA_ERROR_OUT_OF_MEMORY. Use a smaller workload"),
         ("cuCtxSynchronize 999", "at cuCtxSynchronize: an unknown error. Check the board"),
     ],

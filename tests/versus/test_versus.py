@@ -143,7 +143,11 @@ def test_a_lane_that_goes_wrong_costs_only_itself(checkout):
     } == wanted
     assert f"FAILED single on {GEMM}: wrong answer" in table
     assert rows[-1]["status"] == 3
-    assert len(checkout.runs()[0]["failed"]) == 5
+    (run,) = checkout.runs()
+    assert len(run["failed"]) == 5
+    for words in ("oops", "no_such_module", "ValueError"):
+        assert words in table
+        assert words not in json.dumps(run)
 
 
 def test_lanes_take_turns_and_one_that_is_wrong_once_keeps_no_time(checkout, tmp_path):

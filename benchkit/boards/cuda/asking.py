@@ -5,7 +5,8 @@ import uuid
 
 from benchkit.boards.board import Board
 from benchkit.config.target import Target
-from benchkit.errors import BenchkitError, last_line
+from benchkit.errors import BenchkitError
+from benchkit.outside_text import with_output
 
 Answers = dict[str, str]
 FIELDS = "index,uuid,driver_version,memory.total,power.limit,{capability}name"
@@ -135,8 +136,6 @@ def _ask(board: Board, target: Target, script: str) -> Answers:
             "restart the board if that hangs."
         )
     if done.status != 0:
-        raise BenchkitError(
-            f"looking for a GPU failed ({board.hide(last_line(done.stderr))}). Check /bin/sh."
-        )
+        raise BenchkitError(with_output("looking for a GPU failed. Check /bin/sh.", done.stderr))
     parts = (each.partition("\n") for each in done.stdout.split(mark)[1:])
     return {name: text.strip() for name, _, text in parts}

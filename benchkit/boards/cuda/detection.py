@@ -13,6 +13,7 @@ from benchkit.boards.gpu import Gpu, NoGpuError
 from benchkit.config.target import Target
 from benchkit.errors import BenchkitError, SettingError
 from benchkit.kernels.cuda.codes import OLDEST
+from benchkit.outside_text import with_output
 
 _BANNER = r"CUDA (?:UMD )?Version\s*:"
 _JETPACK_6 = Version(36, 0)  # from this release of L4T on, CUDA also opens a DRM render node
@@ -180,11 +181,11 @@ def _cards(
             "the board has libcuda.so.1, but no nvidia-smi on PATH, and the driver showed "
             f"{target.python} no GPU. Install the driver's utilities, and run nvidia-smi there."
         )
-    words = board.hide(listing.partition("\n")[0][:200].rstrip(". ")) or "no message"
-    raise NoGpuError(
-        f"nvidia-smi finds no GPU ({words}). Check the card and its driver; "
+    message = (
+        "nvidia-smi finds no GPU. Check the card and its driver; "
         "after an upgrade, restart the board."
     )
+    raise NoGpuError(with_output(message, board.hide(listing)))
 
 
 def _capability(board: Board, target: Target, card: Card) -> int:

@@ -3,7 +3,7 @@
 import re
 import shlex
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from benchkit import cache, console
@@ -45,8 +45,16 @@ class SshBoard(Board):
         self._where = start + place
         self._store = FileStore(self._link, self._where, folder_mb * 10**6)
 
-    def run(self, command: Sequence[str], timeout: float, feed: Sequence[Blob] = ()) -> Completed:
-        script = self._supervised(command, fed=bool(feed))
+    def run(
+        self,
+        command: Sequence[str],
+        timeout: float,
+        feed: Sequence[Blob] = (),
+        secrets: Mapping[str, str] | None = None,
+    ) -> Completed:
+        # The script reaches the shell on its standard input, and `export` starts no process.
+        exports = (f"export {name}={shlex.quote(each)}" for name, each in (secrets or {}).items())
+        script = "\n".join([*exports, self._supervised(command, fed=bool(feed))])
         if not feed:
             return run_script(self._link, script, timeout)
         size = sum(blob.size for blob in feed)

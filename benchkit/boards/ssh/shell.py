@@ -14,7 +14,8 @@ import paramiko
 
 from benchkit.boards.board import FLOOD_BYTES, Completed
 from benchkit.boards.ssh.link import FAULTS, GRACE_SECONDS, Link
-from benchkit.errors import LinkError, last_line
+from benchkit.errors import LinkError
+from benchkit.outside_text import with_output
 
 MAX_OUTPUT = 4 << 20
 _CHUNK = 32 * 1024  # larger writes are slower: paramiko copies the rest for each packet
@@ -150,8 +151,8 @@ def run_script(
             "out of memory"
         )
     if not stdout.began:
-        said = link.hide(last_line(f"{stdout}{stderr}"))
-        raise LinkError(f"the board did not start `sh` ({said}). Give this user a shell.")
+        said = link.hide(f"{stdout}{stderr}")
+        raise LinkError(with_output("the board did not start `sh`. Give this user a shell.", said))
     return Completed(status, str(stdout), str(stderr))
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from benchkit.boards.board import SLOWEST_BYTES_A_SECOND
 from benchkit.boards.ssh.link import Link
 from benchkit.boards.ssh.shell import run_script
-from benchkit.errors import BenchkitError, last_line
+from benchkit.errors import BenchkitError
+from benchkit.outside_text import with_output
 
 STEP_SECONDS = 30
 
@@ -23,8 +24,8 @@ def run_step(
     if done.status == 0:
         return done.stdout
     link.clock.check(what)
-    cause = "it took too long" if done.status is None else link.hide(last_line(done.stderr))
-    raise BenchkitError(
-        f"{what} failed on the board: {cause}. Check its free space and permissions, "
-        "set another `folder` for the target, or add --stream-weights."
+    message = (
+        f"{what} {'took too long' if done.status is None else 'failed'} on the board. Check its "
+        "free space and permissions, set another `folder` for the target, or add --stream-weights."
     )
+    raise BenchkitError(with_output(message, link.hide(done.stderr)))

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchkit import cache, console
+from benchkit import cache, console, environment
 from benchkit.build import sources
 from benchkit.build.bundle import BuiltBench
 from benchkit.build.own import linking
@@ -97,7 +97,7 @@ def _saved_since(path: Path, started_ns: int) -> bool:
 def _environment(request: Mapping[str, Any], scratch: str) -> dict[str, str]:
     # numba's own settings would change the code, and are in no key.
     kept = {k: v for k, v in sources.child_environment().items() if not k.startswith("NUMBA_")}
-    return kept | {
+    return environment.for_builds(kept) | {
         "PYTHONHASHSEED": "0",
         "NUMBA_CACHE_DIR": scratch,
         cache.VARIABLE: str(cache.folder()),

@@ -13,8 +13,9 @@ from benchkit.engines.adapters.engine import Answer, Attempt
 from benchkit.engines.adapters.peer import Peer
 from benchkit.engines.placing import Placed
 from benchkit.engines.quality import Check
-from benchkit.errors import BenchkitError, last_line
+from benchkit.errors import BenchkitError
 from benchkit.measure.deployment import interpreter_on, unpack_wheels
+from benchkit.outside_text import with_output
 
 if TYPE_CHECKING:
     from benchkit.engines.nets import NetCase
@@ -27,17 +28,19 @@ def read_answer(stdout: str) -> Answer:
     text = "\n" + stdout.strip().removeprefix("\ufeff")
     start = text.rfind("\n{")
     if start < 0 or not text.endswith("}"):
-        raise BenchkitError(
-            f"its output does not end with a JSON object ({last_line(stdout)[:80]}). "
+        message = (
+            "its output does not end with a JSON object. "
             "docs/reference/subjects.md says what to print."
         )
+        raise BenchkitError(with_output(message, stdout))
     try:
         return msgspec.json.decode(text[start + 1 :], type=Answer)
     except (msgspec.DecodeError, RecursionError) as fault:
-        raise BenchkitError(
-            f"its JSON is not as docs/reference/subjects.md has it: {fault}. For what it does not "
+        message = (
+            "its JSON is not as docs/reference/subjects.md has it. For what it does not "
             "measure, print null, never NaN."
-        ) from None
+        )
+        raise BenchkitError(with_output(message, str(fault))) from None
 
 
 class Command(Peer):
