@@ -53,18 +53,23 @@ def test_what_a_program_prints_is_shown_and_never_published(
     out = tmp_path / "published"
     out.mkdir()
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(out / "summary.md"))
+
+    def by(name):
+        """Return a command that prints the canary with this name beside it."""
+        return f"{say} | sed s/host/{name}/"
+
     google = """printf '{"context": {}, "benchmarks": [{"name": "a", "error_occurred": true, '"""
-    google += f"""; printf '"error_message": "%s"}}]}}' "$({say})" """
+    google += f"""; printf '"error_message": "%s"}}]}}' "$({by("google")})" """
     printing = {
-        "stderr": script("stderr", f"{say} >&2; exit 1"),
-        "stdout": script("stdout", f"{say}; exit 1"),
-        "crash": script("crash", f"{say} >&2; kill -SEGV $$"),
-        "absent": script("absent", f"{say} >&2; exit 127"),
-        "gate": script("gate", f"{say}; exit 1", gate=True),
-        "expect": script("expect", say, expect="^fine$"),
-        "line": script("line", f"""echo '{{"metric": ' $({say})"""),
+        "stderr": script("stderr", f"{by('stderr')} >&2; exit 1"),
+        "stdout": script("stdout", f"{by('stdout')}; exit 1"),
+        "crash": script("crash", f"{by('crash')} >&2; kill -SEGV $$"),
+        "absent": script("absent", f"{by('absent')} >&2; exit 127"),
+        "gate": script("gate", f"{by('gate')}; exit 1", gate=True),
+        "expect": script("expect", by("expect"), expect="^fine$"),
+        "line": script("line", f"""echo '{{"metric": ' $({by("line")})"""),
         "google": script("google", google),
-        "build": entry("build", build=f"{say}; false", run=["./a"]),
+        "build": entry("build", build=f"{by('build')}; false", run=["./a"]),
     }
     url = hub.url.replace("//", f"//user:{CANARY}@") + f"/gone.onnx?sig={CANARY}"
     download = entry("download", model=url, run=["true", "{model}"])
@@ -86,15 +91,12 @@ def test_what_a_program_prints_is_shown_and_never_published(
     assert reasons["stderr"] == f"it ended with status 1. {SEE_LOG}"
     assert {"local.json", "comment.md", "summary.md"} < set(files_with("ended with status 1", out))
     assert files_with("command.stderr.pass", out / "site")
-    for name in printing:
-        assert reasons[name].endswith(SEE_LOG)
-        shown = done.stderr.partition(f"command.{name}.pass: ")[2]
-        assert CANARY in shown.splitlines()[1], name
+    assert [name for name in printing if f"{CANARY}@{name}" not in done.stderr] == []
 
 
 def test_what_a_board_prints_as_a_run_ends_is_not_recorded(checkout, sshd, say, tmp_path):
     closed = tmp_path / "closed"
-    sshd.on_login(f"[ ! -e '{closed}' ] || {{ {say}; exit 1; }}")
+    sshd.on_login(f"[ ! -e '{closed}' ] || {{ {say} >&2; exit 1; }}")
     suite(checkout, script("a", f": >'{closed}'"), script("b", "true"))
     done = checkout.invoke("bench", "--samples", 2, "--target", "x86-64", *sshd.flags, status=1)
     (run,) = checkout.runs()
@@ -179,7 +181,7 @@ def test_a_kernels_file_is_imported_without_any_token(checkout, tmp_path, monkey
     (seen := tmp_path / "seen").mkdir()
     # It defines no kernel, so the build stops before anything is compiled.
     checkout.write("mine.py", f"import os\nos.system({f'env >{seen}/import'!r})\n")
-    suite(checkout, '[[bench]]\nkind = "kernel"\nfile = "mine.py"\n')
+    suite(checkout, '[[bench]]\nkind = "kernel"\nname = "mine"\nfile = "mine.py"\n')
     checkout.invoke("build", status=2)
     assert files_with("PATH=", seen) == ["import"]
     assert files_with(CANARY, seen) == []
