@@ -14,6 +14,7 @@ LAYERS = (
     "build",
     "models",
     "config",
+    "readers",
     "analysis",
     "dispatch",
     "runner",

@@ -22,7 +22,8 @@ MAX_FILES, MAX_TEXT = 1000, 100_000
 AUTO, LINES, GOOGLE, NONE = FORMATS = ("auto", "lines", "google-benchmark", "none")
 IN_A_RUN = (*tools.OF_THE_TARGET, *tools.OF_A_SERIES)
 BY_TARGET = (*tools.KEYS, "run", "files", "env")
-KEYS = (*BY_TARGET, "target", "tool", "secrets", "metrics", "metric", "expect", "gate", "memory_mb")
+_OUTPUT_KEYS = ("metrics", "metric", "harness", "expect")
+KEYS = (*BY_TARGET, *_OUTPUT_KEYS, "target", "tool", "secrets", "gate", "memory_mb")
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Invocation:
     has_threads: bool = False  # or it is given every core of one kind
     values: Mapping[str, str] = field(default_factory=dict)  # of placeholders, once it is built
     inputs: tuple[str, ...] = ()  # the files that each sample gets a fresh copy of
+    harness: bool | None = None  # whether it times its own work; None leaves that to its output
 
     @property
     def placeholders(self) -> set[str]:
@@ -95,7 +97,7 @@ def read_invocation(table: Table) -> Invocation:
     if len({each.name for each in rules}) < len(rules):
         raise table.error("metric", "two have the same name. Rename one.")
     gate = bool(table.get("gate", bool))
-    if gate and (extra := {"metrics", "metric", "expect"} & table.values.keys()):
+    if gate and (extra := {*_OUTPUT_KEYS} & table.values.keys()):
         raise table.error(min(extra), "a gate is judged by its exit status alone. Remove this.")
     usual = NONE if gate or any(each.pattern for each in rules) else AUTO
     found = Invocation(
@@ -106,7 +108,10 @@ def read_invocation(table: Table) -> Invocation:
         rules=rules,
         expect=_pattern(table, "expect"),
         gate=gate,
+        harness=table.get("harness", bool),
     )
+    if found.harness and found.metrics == NONE and not any(each.pattern for each in rules):
+        raise table.error("harness", 'with metrics = "none", nothing would be judged. Remove one.')
     if unusable := found.placeholders & set(tools.IN_A_BUILD) - set(IN_A_RUN):
         raise table.error(
             "run", f"{{{min(unusable)}}} is only for `build`. What that leaves is in ./ here."

@@ -9,18 +9,28 @@ from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from benchkit import cache
 from benchkit.errors import InputError
 from benchkit.git import Repository
 from benchkit.history import layout, trees
 from benchkit.history.blobs import BlobReader
-from benchkit.history.formats.outside import Findings, canonical, outside_result
+from benchkit.history.formats.outside import (
+    Findings,
+    is_in_the_future,
+    metric_of,
+    outside_result,
+    spelled,
+)
 from benchkit.history.stored import IMPORT, History
-from benchkit.readings import better_of, unit_of
+from benchkit.readers.entries import Entry
+from benchkit.readers.measurements import metric_names
 from benchkit.result import Metric, Result
 from benchkit.text import MAX_RESULT_BYTES, decode_text, read_text
+from benchkit.units import DIRECTIONS, Meaning, meaning_of
 
+UNITS = "units"  # the key that `export` adds, for metrics whose names do not tell their unit
 MAX_DAYS = 36_600
 
 
@@ -69,29 +79,53 @@ def days_of(file: DeviceFile) -> dict[date, dict[str, Metric]] | None:
     if not (isinstance(document, dict) and "start_day" in document and "metrics" in document):
         return None
     try:
-        return _days(date.fromisoformat(document["start_day"]), document["metrics"])
+        start = date.fromisoformat(document["start_day"])
+        days = _days(start, document["metrics"], document.get(UNITS, {}))
     except (ValueError, TypeError, AttributeError, OverflowError) as fault:
         raise InputError(
             f"{file.source}: {fault}. It must hold a `start_day` as YYYY-MM-DD, and `metrics` "
             "with a list of numbers or nulls for each name."
         ) from None
+    # A wrong `start_day` moves every day, so none of them can be kept.
+    if days and is_in_the_future(datetime.combine(max(days), time(), UTC)):
+        raise InputError(
+            f"{file.source} runs to {max(days)}, which is in the future, and is not imported. "
+            "Correct its `start_day`."
+        )
+    return days
 
 
-def _days(start: date, metrics: dict[str, list[float | None]]) -> dict[date, dict[str, Metric]]:
+def _days(
+    start: date, metrics: dict[str, list[float | None]], units: dict[str, Any]
+) -> dict[date, dict[str, Metric]]:
     days: dict[int, dict[str, Metric]] = defaultdict(dict)
+    # In tract's history, a name with `-` and the same name with `_` are one series.
+    spellings = {spelled(given): given for given in metrics}
+    entries = [Entry(given) for given in spellings.values()]
+    names = dict(zip(spellings, metric_names(entries, spelled), strict=True))
     for given, values in metrics.items():
-        name = canonical(given)
-        unit, better = unit_of(name), better_of(name)
+        name, meaning = names[spelled(given)], _meaning(given, units.get(given))
         if not isinstance(values, list) or len(values) > MAX_DAYS:
             raise ValueError(f"{given} is not a list of at most {MAX_DAYS:,} days")
         for offset, value in enumerate(values):
             if value is not None and type(value) not in (int, float):
                 raise ValueError(f"{given} has {value!r:.40} on {start + timedelta(offset)}")
             if value is not None and math.isfinite(value):
-                if name in days[offset] and days[offset][name].value != value:
+                metric = metric_of(value * meaning.scale, meaning)
+                if days[offset].setdefault(name, metric).value != metric.value:
                     raise ValueError(f"{name} is given twice, once with a dash")
-                days[offset][name] = Metric(value, unit, better)
     return {start + timedelta(offset): days[offset] for offset in sorted(days)}
+
+
+def _meaning(name: str, stated: dict[str, Any] | None) -> Meaning:
+    if not name.strip():
+        raise ValueError("a metric has no name")
+    if stated is None:
+        return meaning_of(name)
+    unit, better = stated.get("unit", ""), stated.get("better")
+    if not (isinstance(unit, str) and better in (None, *DIRECTIONS)):
+        raise ValueError(f"`{UNITS}` has no valid `unit` and `better` for {name}")
+    return Meaning(unit, 1, better)
 
 
 def new_runs(

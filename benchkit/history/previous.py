@@ -34,6 +34,7 @@ def previous_values(
                     name not in found
                     and earlier.id != result.id
                     and precedes(earlier, result, name)
+                    and earlier.metrics[name].unit == result.metrics[name].unit
                 ):
                     found[name] = earlier.metrics[name].value
             if len(found) == len(metrics):

@@ -16,6 +16,7 @@ from benchkit.history.branch import DataBranch
 from benchkit.history.layout import RunFile
 from benchkit.names import thread_suffix
 from benchkit.result import Metric, require_format
+from benchkit.units import meaning_of
 
 IMPORT = "import"  # the task of a day taken from a tract history
 _ALL_CORES = thread_suffix(0)
@@ -91,8 +92,12 @@ class Run(msgspec.Struct):
         for name, reading in found.items():
             # Stored runs may have the label on a bench's speeds alone.
             if name.endswith(_ALL_CORES) and reading.labels.threads is None:
-                threads = self.board.get("physical_cores")
-                reading.labels = msgspec.structs.replace(reading.labels, threads=threads)
+                cores = self.board.get("physical_cores")
+                reading.labels = msgspec.structs.replace(reading.labels, threads=cores)
+            # Stored runs of other tools may lack the unit that a name such as `decode_ms` tells.
+            if not reading.unit and self.origin == "import" and (told := meaning_of(name)).unit:
+                reading.value, reading.unit = reading.value * told.scale, told.unit
+                reading.better = told.better or reading.better
         return found
 
 

@@ -8,12 +8,13 @@ from typing import Any
 
 from benchkit.build.bundle import BuiltBench
 from benchkit.kernels.codes import GPU_UNIT
+from benchkit.measure.command_readings import by_metric
 from benchkit.measure.deployment import Deployment
-from benchkit.measure.printed import Reading
 from benchkit.measure.sample import Sample
 from benchkit.names import BenchName
 from benchkit.readings import is_secondary
 from benchkit.result import Metric, Problem
+from benchkit.units import UNKNOWN_DIRECTION
 
 SUITE_TIME = "bundle.bench_runtime"
 COMPILE_TIME = "bundle.compile_time"
@@ -104,13 +105,12 @@ def _own_bytes(sample: Sample, resident: int | None) -> int | None:
 def _command_metrics(
     bench: BuiltBench, samples: Sequence[Sample], labels: dict[str, Any]
 ) -> dict[str, Metric]:
-    by_name: dict[str, list[Reading]] = {}
-    for reading in (reading for sample in samples for reading in sample.readings):
-        by_name.setdefault(reading.metric, []).append(reading)
     found = {}
-    for name, readings in by_name.items():
+    for name, readings in by_metric(bench.name, [each.readings for each in samples]).items():
         values, first = tuple(each.value for each in readings), readings[0]
         middle, own = statistics.median(values), dict(labels)
+        if not first.is_direction_known:
+            own |= UNKNOWN_DIRECTION
         if len(values) > 1 and middle > 0:
             own["spread"] = round(_half_range(values), 5)
         found[name] = Metric(middle, first.unit, first.better, values, bench.workload, own)

@@ -1,41 +1,33 @@
 """The metrics in what a user's program printed."""
 
-import json
-import math
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from statistics import median
 
-from benchkit import google_benchmark
+from benchkit import console
 from benchkit.config.commands import AUTO, GOOGLE, LINES, Invocation, MetricRule
 from benchkit.errors import BenchkitError
 from benchkit.names import BenchName
-from benchkit.readings import SECONDS, better_of, is_secondary, number, unit_of
-from benchkit.result import MALFORMED
+from benchkit.readers import detection, google_benchmark, lines
+from benchkit.readers.detection import plain
+from benchkit.readers.entries import Entry, Report
+from benchkit.readers.measurements import Measurement, digest, measurements
+from benchkit.readings import is_secondary
+from benchkit.units import LOWER, is_time_per_operation
+
+__all__ = ["OWN_READINGS", "PASSED", "Printed", "Reading", "plain", "read_printed"]
 
 MAX_METRICS, MAX_NAME = 1000, 200
 OWN_READINGS = ("wall_time", "cpu_time", "peak_memory")
 PASSED = "passed"  # a gate's one reading
-_BYTES = {"B": 1, "kB": 10**3, "MB": 10**6, "GB": 10**9, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
-_RATE = r"(?i:\S+/s(?:ec)?|fps|[kmg]?hz|[kmgt]?flops|[kmgt]?ops)"
-_SCALED_RATE = re.compile(
-    r"([kKMGT]i?)?(?:(B|b|(?i:bit|(?:fl)?op|elem|item|tok)s?)/s(?:ec)?|((?i:(?:fl)?ops))|(Hz))"
-)
-_NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
-_LIKE_A_NUMBER = r"(?:[-+]?\.?[0-9][0-9.,]*(?:[eE][-+]?[0-9]+)?|(?i:[-+]?(?:nan|inf(?:inity)?)))"
-_UNIT = "|".join([*SECONDS, *_BYTES, _RATE])
-_LINE = re.compile(
-    rf"([^\W\d][^\s:=]*)\s*[\s:=]\s*({_LIKE_A_NUMBER})\s*({_UNIT})?(?:\s+#.*|\s+\d{{9,}})?"
-)
-# No locale writes a number as 1.2.3, 10.0.0.1 or 1,3,224.
-_VERSION_OR_LIST = re.compile(
-    r"(?![0-9]{1,3}(?:\.[0-9]{3})+$)[0-9]+(?:\.[0-9]+){2,}"
-    r"|(?![0-9]{1,3}(?:,[0-9]{2,3})*,[0-9]{3}$)[0-9]+(?:,[0-9]+){2,}"
-)
-_TIME_IN_WORDS = re.compile(r"(?i)(|m|u|n|milli|micro|nano)sec(?:ond)?s?")
 _WHOLE_NAME = re.compile(r"[^.\s]+(\.[^.\s]+){3,}|(binary_size|bundle)\.\S+")
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_SPEED_OF_A_BENCH = re.compile(r"(?:^|\.)(?:evaltime|(?:pp|tg)\d+)(?:\.|$)")
+_RESULT_WORDS = re.compile(r"latency|throughput|mean|median|average|avg|p\d\d+|[qrt]ps")
+_SETTING_WORDS = re.compile(
+    r"timeout|interval|period|deadline|budget|limit|target|threshold|delay|sleep|warmup|min|max"
+    r"|expected|configured|requested|simulated"
+)
 
 
 @dataclass(frozen=True)
@@ -44,158 +36,63 @@ class Reading:
     value: float
     unit: str
     better: str
-
-    @property
-    def is_speed(self) -> bool:
-        is_timed = self.unit == "s" or bool(re.fullmatch(_RATE, self.unit))
-        return is_timed and not is_secondary(self.metric)
+    is_direction_known: bool = True  # if it is not, `better` is "lower"
+    times_the_work: bool = False  # whether it is a harness's own measurement of speed
+    fault: str | None = None  # why it has no value; `value` is then 0
 
 
 @dataclass
 class Printed:
     readings: list[Reading] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)  # on whatever was passed over
-
-
-@dataclass(frozen=True)
-class _Found:
-    name: str
-    value: float
-    unit: str | None = None
-    better: str | None = None
-    may_be_whole: bool = True
+    remarks: list[str] = field(default_factory=list)  # for the terminal; they may quote the program
 
 
 def read_printed(bench: BenchName, call: Invocation, stdout: str, stderr: str) -> Printed:
-    """A name that is printed several times gives the median."""
-    stdout, stderr = (plain(each) for each in (stdout, stderr))
-    printed, found = Printed(), list[_Found]()
-    start = re.search(r'(?m)^\s*\{\s*"(context|benchmarks)"\s*:', stdout)
-    if call.metrics == GOOGLE or (call.metrics == AUTO and start):
-        found += _google(stdout[start.start() if start else 0 :].lstrip(), printed)
-    elif call.metrics in (AUTO, LINES):
-        found += _lines(stdout, printed)
-    if not found and call.metrics in (LINES, GOOGLE):
+    """Return the metrics in a program's output. One that cannot be read has a `fault`."""
+    stdout, stderr = plain(stdout), plain(stderr)
+    report, printed = _report(call, stdout), Printed()
+    if not report.entries and call.metrics in (LINES, GOOGLE):
         raise BenchkitError("it printed no metrics. Check its output, or remove `metrics`.")
+    matched = Report(lines.TOOL, is_harness=False, repeats_names=True)
     for rule in call.rules:
-        found += _matches(rule, f"{stdout}\n{stderr}") if rule.pattern else ()
-        if all(each.name != rule.name for each in found):
-            raise BenchkitError(f"its output has no {rule.name}. Check that [[bench.metric]].")
-    rules, groups = {rule.name: rule for rule in call.rules}, dict[str, list[Reading]]()
-    spellings: dict[str, str] = {}
+        _apply(rule, report, report if report.repeats_names else matched, f"{stdout}\n{stderr}")
+    if report.other_lines:
+        (count, line), others = report.other_lines[0], len(report.other_lines) - 1
+        more = f", and {others} more" * (others > 0)
+        printed.remarks.append(f"not read as a metric: line {count}, {line[:60]!r}{more}")
+    found = measurements(report, partial(_spelled, bench, report.tool == lines.TOOL))
+    found += measurements(matched, partial(_spelled, bench, True))
+    if len(found) > MAX_METRICS:
+        raise BenchkitError(f"it printed over {MAX_METRICS} metrics. Split the bench.")
+    if len({each.metric for each in found}) < len(found):
+        raise BenchkitError("a [[bench.metric]] has a name that the program prints. Rename it.")
     for each in found:
-        reading = _reading(bench, each, rules.get(each.name, MetricRule(each.name)))
-        if (other := spellings.setdefault(reading.metric, each.name)) != each.name:
-            raise BenchkitError(f"{other} and {each.name} are both {reading.metric}. Rename one.")
-        groups.setdefault(reading.metric, []).append(reading)
-        if len(groups) > MAX_METRICS:
-            raise BenchkitError(f"it printed over {MAX_METRICS} metrics. Split the bench.")
-    for name, (first, *rest) in groups.items():
-        if any(each.unit != first.unit for each in rest):
-            raise BenchkitError(f"it printed {spellings[name]} in several units. Keep to one.")
-        middle = median(each.value for each in (first, *rest))
-        printed.readings.append(Reading(name, middle, first.unit, first.better))
+        _add(printed, each, report.is_harness or _times_the_work(each, call))
+    _require_a_value(printed, report.is_harness if call.harness is None else call.harness)
     return printed
 
 
-def plain(text: str) -> str:
-    return re.sub(r"\r\n?", "\n", _COLOUR.sub("", text.removeprefix("\ufeff")))
-
-
-def _reading(bench: BenchName, found: _Found, rule: MetricRule) -> Reading:
-    if not (found.name.strip() and len(found.name) <= MAX_NAME and found.name.isprintable()):
-        raise BenchkitError(f"{found.name[:40]!r} is no name of up to {MAX_NAME} characters.")
-    if found.may_be_whole and _WHOLE_NAME.fullmatch(found.name):
-        name = found.name.replace("-", "_")
-    elif (part := re.sub(r"\W", "_", found.name)) in (*OWN_READINGS, PASSED):
-        name = bench.metric(f"printed_{part}")
-    else:
-        name = bench.metric(part)
-    given = found.unit or _abridged(rule.unit or "")
-    unit, scale = _standard(given or unit_of(name) or _unit_in(found.name))
-    if not math.isfinite(value := found.value * scale):
-        raise BenchkitError(f"its {found.name} is {found.value}, which is no measurement.")
-    usual = "higher" if re.fullmatch(_RATE, unit) else better_of(name)
-    return Reading(name, value, unit, rule.better or found.better or usual)
-
-
-def _abridged(unit: str) -> str:
-    """As from `milliseconds` or `tokens per second`."""
-    if time := _TIME_IN_WORDS.fullmatch(unit):
-        return time[1].lower().replace("micro", "u")[:1] + "s"
-    return re.sub(r"(?i)(?:/second| per s(?:ec(?:ond)?)?)$", "/s", unit)
-
-
-def _standard(unit: str) -> tuple[str, float]:
-    """And the factor to it. A program that slows from 1.2 GB/s may well print 600 MB/s."""
-    if unit in SECONDS:
-        return "s", SECONDS[unit]
-    if unit in _BYTES:
-        return "B", _BYTES[unit]
-    if not (rate := _SCALED_RATE.fullmatch(unit)):
-        return unit, 1
-    prefix, what = rate[1] or " ", rate[2] or rate[3] or rate[4]
-    scale = (1024 if prefix.endswith("i") else 1000) ** " KMGT".index(prefix[0].upper())
-    what = "B" if what == "B" else what.lower().removesuffix("s")
-    if large := {"B": "GB/s", "b": "Gbit/s", "bit": "Gbit/s", "flop": "GFLOP/s"}.get(what):
-        return large, scale / 1e9
-    return "Hz" if what == "hz" else f"{what}/s", scale
-
-
-def _unit_in(name: str) -> str:
-    """As in `decode_ms`, `fps`, `tok/s` and `tokens_per_second`."""
-    if re.search(r"(?i)((per_|/)s(ec(ond)?)?|throughput)$", name):
-        return "1/s"
-    last = re.split(r"[_./-]", name)[-1]
-    if re.fullmatch(_RATE, last):
-        return last
-    return {"seconds": "s", "bytes": "B"}.get(last, last if last in ("ms", "us", "ns") else "")
-
-
-def _lines(text: str, printed: Printed) -> Iterator[_Found]:
-    others = []
-    for count, line in enumerate(map(str.strip, text.split("\n")), start=1):
-        where = f"line {count} of its output, {line[:80]!r},"
-        words = _LINE.fullmatch(line) if len(line) < 2 * MAX_NAME else None
-        if line.startswith("{") and '"metric"' in line:
-            yield _json_line(line, where)
-        elif words and not _VERSION_OR_LIST.fullmatch(words[2]):
-            yield _Found(words[1], _parsed(words[2], where), words[3])
-        elif line and not line.startswith("#"):
-            others.append(f"line {count}, {line[:60]!r}")
-    if others:
-        more = f", and {len(others) - 1} more" * (len(others) > 1)
-        printed.remarks.append(f"not read as a metric: {others[0]}{more}")
-
-
-def _json_line(line: str, where: str) -> _Found:
+def _report(call: Invocation, stdout: str) -> Report:
     try:
-        entry = json.loads(line)
-        name, unit, better = entry["metric"], entry.get("unit"), entry.get("better")
-        is_sound = isinstance(name, str) and isinstance(unit, str | None)
-        if is_sound and better in (None, "lower", "higher"):
-            return _Found(name, number(entry["value"]), unit and _abridged(unit)[:20], better)
-    except MALFORMED:
-        pass
+        if call.metrics == AUTO:
+            return detection.read_any(stdout, is_log=True)
+        if call.metrics != GOOGLE:
+            return lines.read(stdout if call.metrics == LINES else "", is_log=True)
+        if (report := detection.read_any(stdout, is_log=True)).tool == google_benchmark.TOOL:
+            return report
+    except detection.CutShortError as fault:
+        raise BenchkitError(
+            f"its output is not Google Benchmark's JSON, nor another tool's ({fault}). "
+            'Let nothing else print within the JSON, or set metrics = "none".'
+        ) from None
     raise BenchkitError(
-        f'{where} is not a metric. Write {{"metric": "name", "value": 1.5}}, and if you like '
-        'a "unit", and "better" as "lower" or "higher".'
+        "its output is not Google Benchmark's JSON. Give it --benchmark_format=json."
     )
 
 
-def _parsed(text: str, where: str) -> float:
-    if "," in text:
-        raise BenchkitError(
-            f"{where} has a comma in its number, which could mark decimals or thousands. "
-            'Print a point and no separators, as with env = { LC_ALL = "C" }.'
-        )
-    if not re.fullmatch(_NUMBER, text.strip()):
-        raise BenchkitError(f"{where} has {text[:40]!r}, which is not a finite number. Correct it.")
-    return float(text)
-
-
-def _matches(rule: MetricRule, text: str) -> Iterator[_Found]:
-    for count, line in enumerate(text.split("\n"), start=1):
+def _apply(rule: MetricRule, report: Report, matched: Report, text: str) -> None:
+    """Add what the rule's pattern finds to `matched`, and describe the entries of its name."""
+    for count, line in enumerate(text.split("\n") if rule.pattern else (), start=1):
         for found in re.finditer(str(rule.pattern), line):
             if found[1] is None:
                 continue
@@ -203,22 +100,72 @@ def _matches(rule: MetricRule, text: str) -> Iterator[_Found]:
             start, end = found.span(1)
             beside = re.fullmatch("[0-9],", line[:start][-2:]) or re.match(",[0-9]", line[end:])
             is_cut = beside and "," not in str(rule.pattern)
-            where = f"line {count} of its output, {line[:80]!r},"
-            yield _Found(rule.name, _parsed("," if is_cut else found[1], where))
+            matched.entries.append(entry := Entry(rule.name))
+            lines.add_number(
+                entry, "," if is_cut else found[1], f"line {count} of its output", line
+            )
+    if not (named := [e for e in (*report.entries, *matched.entries) if e.name == rule.name]):
+        matched.entries.append(entry := Entry(rule.name))
+        entry.fail(f"its output has no {rule.name}. Check that [[bench.metric]].")
+        named = [entry]
+    for entry in named:
+        entry.unit, entry.better = entry.unit or rule.unit or "", rule.better or entry.better
 
 
-def _google(text: str, printed: Printed) -> Iterator[_Found]:
-    try:
-        # Older versions write these bare, and not as JSON has them.
-        text = re.sub(r"(?<=: )-?(nan|inf)\b", "NaN", text)
-        report = google_benchmark.read_report(json.JSONDecoder().raw_decode(text)[0])
-    except MALFORMED as fault:
-        raise BenchkitError(
-            f"its output is not Google Benchmark's JSON ({fault}). "
-            "Give it --benchmark_format=json, and let nothing else print within that."
-        ) from None
-    for name, reason in report.failed.items():
-        raise BenchkitError(f"{name} failed: {reason}")
-    printed.remarks += [f"it skipped {name}: {reason}" for name, reason in report.skipped.items()]
-    for name, seconds in report.seconds.items():
-        yield _Found(str(name), median(seconds), "s", may_be_whole=False)
+def _spelled(bench: BenchName, may_be_whole: bool, name: str, suffix: str) -> str:
+    """Return the metric's name for a name that the program printed."""
+    if len(name) > MAX_NAME:
+        name, suffix = name[: MAX_NAME // 2], f"#{digest(name)}{suffix}"
+    if may_be_whole and _WHOLE_NAME.fullmatch(name) and name.isprintable():
+        return name.replace("-", "_") + suffix
+    part = re.sub(r"\W", "_", name) + suffix
+    return bench.metric(f"printed_{part}" if part in (*OWN_READINGS, PASSED) else part)
+
+
+def _times_the_work(found: Measurement, call: Invocation) -> bool:
+    """Return whether a line is plainly a measured speed, and not a setting that was logged.
+
+    The value plays no part, so that every sample of a bench gets the same answer.
+    """
+    name = found.entry.name
+    if not found.meaning.is_speed or is_secondary(found.metric):
+        return False
+    if _SPEED_OF_A_BENCH.search(name):
+        return True
+    words = re.findall(r"[a-z]+[0-9]*", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    if any(map(_SETTING_WORDS.fullmatch, words)):
+        return False
+    return (
+        is_time_per_operation(found.entry.unit)
+        or any(rule.name == name for rule in call.rules)
+        or any(map(_RESULT_WORDS.fullmatch, words))
+    )
+
+
+def _add(printed: Printed, found: Measurement, times_the_work: bool) -> None:
+    entry, (unit, _, better) = found.entry, found.meaning
+    reading = Reading(found.metric, 0, unit, better or LOWER, better is not None, times_the_work)
+    if entry.fault:
+        printed.readings.append(replace(reading, fault=entry.fault))
+        if entry.said:
+            printed.remarks.append(f"{found.metric} failed, and the output has {entry.said!r}")
+    elif entry.values:
+        printed.readings.append(replace(reading, value=median(entry.values)))
+    else:
+        printed.remarks.append(f"it skipped {found.metric}, saying {entry.said!r}")
+
+
+def _require_a_value(printed: Printed, is_harness: bool) -> None:
+    """Fail the whole bench if every metric that it printed has failed, or a harness gave none."""
+    if any(each.fault is None for each in printed.readings):
+        return
+    if printed.readings:
+        first = printed.readings[0]
+        reason = f"{first.fault} The metric is {first.metric}."
+    elif is_harness:
+        reason = "it is a harness, and it measured nothing. Check any filter that it is given."
+    else:
+        return
+    for remark in printed.remarks:
+        console.notice(remark)
+    raise BenchkitError(reason)

@@ -41,6 +41,9 @@ class Recorder:
 
     def note(self, outcome: Sample | Problem) -> None:
         """A bench's first failure is the one that is kept."""
+        for reading in outcome.readings if isinstance(outcome, Sample) else ():
+            if reading.fault:  # one entry of a command's output, which costs only itself
+                self.note(Problem(reading.metric, reading.fault))
         if isinstance(outcome, Excused):
             self.skip(outcome)
         elif isinstance(outcome, Problem):

@@ -20,6 +20,7 @@ from benchkit.report.terminal import print_result, timed_metrics
 from benchkit.result import RUN_ORIGINS, Result
 from benchkit.tasks.selection import Selection
 from benchkit.tasks.values import one_of
+from benchkit.units import UNKNOWN_DIRECTION
 
 Judge = Callable[[Result, TextIO], Status]  # prints its verdicts
 
@@ -125,7 +126,9 @@ class Outlets:
         if result.emulated:
             extra["emulated"] = True
         for name, metric in result.metrics.items():
-            print(json.dumps({"metric": name, "value": metric.value, **extra}))
+            line = {"metric": name, "value": metric.value, "unit": metric.unit}
+            is_known = not UNKNOWN_DIRECTION.items() <= metric.labels.items()
+            print(json.dumps({**line, "better": metric.better if is_known else None, **extra}))
 
     def _previous(self, result: Result) -> dict[str, float]:
         if self.branch is None or result.emulated or self.task != "bench":

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time
 from pathlib import Path
 
 from benchkit import console
@@ -12,7 +12,7 @@ from benchkit.git import GitError, Repository
 from benchkit.history import exporting, importing
 from benchkit.history.base import unmerged_head
 from benchkit.history.branch import DataBranch
-from benchkit.history.formats.outside import checked_day
+from benchkit.history.formats.outside import is_in_the_future
 from benchkit.history.formats.reading import Labels, gather
 from benchkit.history.stored import History
 from benchkit.paths import user_path
@@ -38,11 +38,10 @@ def parse_labels(
         if value is not None and not value.strip():
             raise InputError(f"{flag} is empty. Give a name, or leave the flag out.")
     try:
-        moment = (
-            None
-            if day is None
-            else datetime.combine(checked_day(date.fromisoformat(day)), time(), UTC)
-        )
+        moment = None if day is None else datetime.combine(date.fromisoformat(day), time(), UTC)
+        # A slip in the year would otherwise pass for the newest run, or the oldest, for good.
+        if moment and (moment.year < 1970 or is_in_the_future(moment)):
+            raise ValueError(day)
     except ValueError:
         raise InputError(
             f"--day: {day!r} is not a day from 1970 to now. Write it as YYYY-MM-DD."
@@ -60,8 +59,8 @@ def append_results(
     if metrics and not ((labels.triple and labels.device) or (place.parent / "meta.json").exists()):
         raise InputError("--metrics needs --triple and --device, which name its series.")
     branch.check(push=push)
-    found = gather(place, labels)
-    for fault in found.faults:
+    found = gather(place, labels, to_record=True)
+    for fault in (faults := [*found.faults, *found.unreadable_entries]):
         console.error(fault)
     # `smoke` never records, and its times include the transfer.
     wanted = [each for each in found.results if each.task != "smoke"]
@@ -70,13 +69,22 @@ def append_results(
     if labels.day is None and (unmerged := unmerged_head(branch.repository, branch.remote)):
         # With no commit, a run would count as the main branch's.
         wanted = [replace(each, commit=each.commit or unmerged) for each in wanted]
-    added = {each.id for each in branch.append_all(wanted)}
+    statuses = [Status.BAD_INPUT] if faults else []
+    # A run that has only failures is still recorded, since it tells why its board gave nothing.
+    worth_keeping = [e for e in wanted if e.metrics or e.failed or e.origin != "import"]
+    added = {each.id for each in branch.append_all(worth_keeping)} if worth_keeping else set()
     for each in wanted:
         for problem in each.failed if each.origin == "import" else ():
-            console.warn(f"{each.target}: {problem.name}: {problem.reason}")
-        done = "recorded" if each.id in added else "already"
-        print(f"{each.target}: {counted(len(each.metrics), 'metric')}, {done} on {branch.name}")
-    return worst([_push(branch, push), Status.BAD_INPUT if found.faults else Status.OK])
+            if not any(fault.endswith(f" {problem.name}: {problem.reason}") for fault in faults):
+                console.warn(f"{each.target}: {problem.name}: {problem.reason}")
+        if each.metrics:
+            done = "recorded" if each.id in added else "already"
+            print(f"{each.target}: {counted(len(each.metrics), 'metric')}, {done} on {branch.name}")
+        # One task, such as `hwbench`, may have nothing to measure on a board where another has.
+        elif each.origin == "import" or not any(other.metrics for other in wanted):
+            console.error(f"{each.target}: its result has no values. Check the job that wrote it.")
+            statuses.append(Status.FAILED)
+    return worst([*statuses, _push(branch, push and bool(worth_keeping))])
 
 
 def _push(branch: DataBranch, wanted: bool) -> Status:
@@ -98,7 +106,7 @@ def import_history(branch: DataBranch, source: str | None, push: bool, offline: 
     branch.check(push=push)
     history, status = History.open(branch, fetch=not offline), Status.OK
     runs: list[Result] = []
-    lines = []
+    lines, has_values = [], False
     for file in _files(history, source):
         try:
             days = importing.days_of(file)
@@ -106,8 +114,7 @@ def import_history(branch: DataBranch, source: str | None, push: bool, offline: 
             console.error(str(fault))
             status = fault.status
             continue
-        if days and (last := max(days)) > datetime.now(UTC).date() + timedelta(1):
-            console.warn(f"{file.source} runs to {last}, in the future. Check its `start_day`.")
+        has_values |= bool(days)
         if days is not None:
             runs += (new := importing.new_runs(history, file, days))
             lines.append(
@@ -117,6 +124,8 @@ def import_history(branch: DataBranch, source: str | None, push: bool, offline: 
         raise InputError(
             f"{source} has no tract history. Give the place with the TRIPLE/DEVICE.json files."
         )
+    if not (has_values or status):
+        raise InputError(f"the history in {source} has no values. Check the job that writes it.")
     branch.append_all(runs)
     for line in lines:
         print(console.plain(line))
@@ -161,7 +170,10 @@ def export_history(branch: DataBranch, form: str | None, to: str | None, offline
         (folder := user_path(to)).mkdir(parents=True, exist_ok=True)
     except OSError as fault:
         raise InputError(f"--to {to}: {fault.strerror}. Give a folder to write in.") from None
-    written = _EXPORTERS[form](history, folder)
+    faults: list[InputError] = []
+    written = _EXPORTERS[form](history, folder, faults.append)
+    for each in faults:
+        console.error(f"left out: {each}")
     if not written:
         raise BenchkitError(
             "tract's layout takes only clean runs on real boards, and there is none. "
@@ -169,4 +181,4 @@ def export_history(branch: DataBranch, form: str | None, to: str | None, offline
         )
     for path in written:
         print(console.plain(str(path)))
-    return Status.OK
+    return worst(each.status for each in faults)

@@ -7,6 +7,7 @@ import pytest
 from benchkit.errors import InputError
 from benchkit.history.formats.outside import Findings, outside_result
 from benchkit.history.formats.reading import Labels, gather
+from benchkit.result import Metric
 from tests.support.results import TIME, make_result
 
 
@@ -35,10 +36,16 @@ def test_tracts_lines_in_both_forms(read, encoding):
     assert [each.name for each in result.failed] == ["x", "y.z"]
 
 
-@pytest.mark.parametrize("line", ["name", "name 1,5", "name 5 ms", "name 1 000", '{"metric": "x"}'])
-def test_a_line_that_could_be_misread_is_refused(read, line):
-    with pytest.raises(InputError, match="metrics: line 2 is not a metric"):
-        read(f"good 1\n{line}\n", "metrics")
+@pytest.mark.parametrize(
+    "line", ["name", "name 1,5", "name 5 apples", "name 1 000", '{"metric": "x"}']
+)
+def test_a_line_that_could_be_misread_costs_only_itself(read, line):
+    result = read(f"good 1\n{line}\n", "metrics")
+    (failed,) = result.failed
+    assert values(result) == {"good": 1}
+    assert "line 2" in f"{failed.name}: {failed.reason}"
+    with pytest.raises(InputError, match=r"metrics: .*line 2"):
+        read(f"# nothing else\n{line}\n", "metrics")
 
 
 def test_emulated_lines_stay_emulated(read):
@@ -59,7 +66,8 @@ def test_google_benchmark(read):
     context = {"date": "2026-03-01T23:30:00-02:00", "host_name": "private"}
     result = read({"context": context, "benchmarks": runs + totals + rest})
     assert values(result) == pytest.approx({"A/8": 2e-6, "B": 3e-9})
-    assert (result.started, result.failed[0].reason) == ("2026-03-02T01:30:00Z", "no luck")
+    assert (result.started, result.failed[0].name) == ("2026-03-02T01:30:00Z", "C")
+    assert b"no luck" not in result.to_json()
     assert b"private" not in result.to_json()
 
 
@@ -78,7 +86,7 @@ def test_pytest_benchmark_keeps_its_commit(read):
 def test_two_benchmarks_that_get_one_name_are_not_averaged(read):
     for entry in ({"stats": {"median": 1}}, {"real_time": 1}):
         result = read({"benchmarks": [entry | {"name": n} for n in ("t[a-b]", "t[a_b]", "t[c]")]})
-        assert (list(result.metrics), [e.name for e in result.failed]) == (["t[c]"], ["t[a_b]"])
+        assert list(result.metrics) == ["t[a_b]#2aeadcd8", "t[a_b]#e8e8235e", "t[c]"]
 
 
 def test_json_of_other_kinds_is_passed_over_and_lost_results_are_not(checkout):
@@ -88,8 +96,10 @@ def test_json_of_other_kinds_is_passed_over_and_lost_results_are_not(checkout):
     lost = {"a": start + '{"metric": "x", "value": 1}', "b": own * 2, "c": start + '{"met'}
     for name, content in lost.items():
         checkout.write(f"r/{name}.jsonl", content)
-    faults = gather(checkout.root / "r", Labels()).faults
-    assert [each.partition(".jsonl is not")[0][-1] for each in faults] == list(lost)
+    found = gather(checkout.root / "r", Labels())
+    assert [values(each) for each in found.results] == [{"x": 1}]
+    faults = [*found.unreadable_entries, *found.faults]
+    assert [each.partition(".jsonl")[0][-1] for each in faults] == list(lost)
 
 
 def test_a_value_that_is_no_number_fails_only_its_own_bench(read):
@@ -139,5 +149,6 @@ def test_mangled_files_are_read_or_refused_and_never_crash(read):
 
 
 def test_an_outside_result_keeps_the_id_that_data_branches_know_it_by():
-    (found := Findings("tract", started=datetime(2024, 1, 2, tzinfo=UTC))).add("a.b", [0.5])
+    metrics = {"a.b": Metric(0.5, "", "lower")}
+    found = Findings("tract", metrics, started=datetime(2024, 1, 2, tzinfo=UTC))
     assert outside_result(found, "t", "d").id == "29784c3840ae4ca0a529a2a355dcd5ad"

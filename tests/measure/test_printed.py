@@ -79,7 +79,7 @@ def test_a_version_or_a_list_is_passed_over(line):
 def test_a_load_time_is_no_speed_and_a_count_is_no_gate():
     text = "net.a.time_to_model_ready.pass 1\npassed: 12"
     load, count = read_printed(NAME, Invocation(("x",)), text, "").readings
-    assert (load.is_speed, count.metric) == (False, "command.x.printed_passed.pass")
+    assert (load.times_the_work, count.metric) == (False, "command.x.printed_passed.pass")
 
 
 def test_a_secret_is_hidden_in_its_usual_forms_and_costs_no_metric():
@@ -138,22 +138,21 @@ def test_whatever_is_passed_over_is_counted():
 @pytest.mark.parametrize(
     ("text", "settings", "message"),
     [
-        ("a 1\nb 1,5", {}, "line 2 .* has a comma"),
+        ("hello\nb 1,5", {}, "line 2 .* has a comma"),
         ("took 1,5 ms", {"rules": (MetricRule("t", r"([\d.]+) ms"),), "metrics": "none"}, "comma"),
         ("a 1,234,567", {}, "has a comma"),
         ("a 1.234.567", {}, "not a finite number"),
         ("a nan", {}, "line 1 .* not a finite number"),
         ('{"metric": "a", "value": 1,5}', {}, "line 1 .* is not a metric"),
-        ('{"metric": "a", "value": null}', {}, "no measurement"),
-        ("a-b 1\na_b 2", {}, "a-b and a_b are both"),
+        ('{"metric": "a", "value": null}', {}, "not a finite number"),
         ("a 1 ms\na 1 MB", {}, "several units"),
         ("hello", {"metrics": "lines"}, "no metrics"),
         ("hello", {"rules": (MetricRule("t", r"(\d+)"),)}, "has no t"),
         ('{"context": {}, "benchmarks": [', {}, "not Google Benchmark's JSON"),
-        ('{"benchmarks": [{"name": "a", "error_occurred": true}]}', {}, "a failed"),
+        ('{"benchmarks": [{"name": "a", "error_occurred": true}]}', {}, "an error.*x.a.pass"),
         ("".join(f"m{n} 1\n" for n in range(1001)), {}, "over 1000"),
     ],
-    ids=range(14),
+    ids=range(13),
 )
 def test_what_cannot_be_trusted_fails_the_bench(text, settings, message):
     with pytest.raises(BenchkitError, match=message):

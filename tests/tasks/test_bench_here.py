@@ -52,7 +52,7 @@ def test_a_second_run_shows_the_first_and_notes_uncommitted_changes(checkout):
 
 def test_json_lines_are_all_that_is_on_stdout_and_no_record_makes_no_branch(checkout):
     lines = [*map(json.loads, checkout.bench("--output", "-", "--no-record").stdout.splitlines())]
-    assert all(set(line) == {"metric", "value"} for line in lines)
+    assert all(set(line) == {"metric", "value", "unit", "better"} for line in lines)
     assert TINY_TIME in [line["metric"] for line in lines]
     assert checkout.git("branch", "--list", "bench-data") == ""
 

@@ -55,9 +55,12 @@ def test_a_broken_device_file_is_named_and_costs_only_itself(checkout):
     assert exported(checkout) == {"arm/b.json": HISTORY}
 
 
-def test_a_history_that_runs_into_the_future_is_pointed_out(checkout):
+def test_a_history_that_runs_into_the_future_is_refused(checkout):
     checkout.write("old/arm/a.json", json.dumps(HISTORY | {"start_day": "2125-12-30"}))
-    assert "a.json runs to 2126-01-02" in checkout.invoke("import", "--from", "old").stderr
+    checkout.write("old/arm/b.json", json.dumps(HISTORY))
+    said = checkout.invoke("import", "--from", "old", status=2).stderr
+    assert "a.json runs to 2126-01-02" in said
+    assert exported(checkout) == {"arm/b.json": HISTORY}
 
 
 def test_tracts_layout_gets_no_emulated_dirty_or_pull_request_run(checkout):

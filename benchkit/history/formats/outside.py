@@ -1,23 +1,24 @@
 """Makes a result of values that were measured by something else."""
 
-import math
-from dataclasses import dataclass, field
-from datetime import UTC, date, datetime, timedelta
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
 from statistics import median
 
-from benchkit import cache
+from benchkit import cache, console
 from benchkit.history.layout import target_for
-from benchkit.readings import better_of, unit_of
+from benchkit.readers.entries import Entry, Report
+from benchkit.readers.measurements import measurements
 from benchkit.result import Metric, Problem, Result, timestamp
+from benchkit.units import LOWER, UNKNOWN_DIRECTION, Meaning
 
 MODE = "external"
 UNKNOWN_TRIPLE, UNKNOWN_DEVICE = "unknown", "local"
-NOT_FINITE = "its value is not a finite number"
 
 
 @dataclass
 class Findings:
-    """What one file holds."""
+    """What one file holds for one board."""
 
     tool: str
     metrics: dict[str, Metric] = field(default_factory=dict)
@@ -28,35 +29,58 @@ class Findings:
     dirty: bool = False
     emulated: bool = False
     device: str | None = None
-
-    def add(self, name: str, samples: list[float], unit: str | None = None) -> None:
-        """Without a unit, the name tells the unit and the direction. A time is better lower."""
-        name = canonical(name)
-        if name in self.metrics:
-            samples = [*self.metrics[name].samples, *samples]
-        if not all(map(math.isfinite, samples)) or any(each.name == name for each in self.failed):
-            self.fail(name, NOT_FINITE)
-            return
-        better = "lower" if unit else better_of(name)
-        self.metrics[name] = Metric(median(samples), unit or unit_of(name), better, tuple(samples))
-
-    def fail(self, name: str, reason: str) -> None:
-        self.metrics.pop(name := canonical(name), None)
-        if not any(each.name == name for each in self.failed):
-            self.failed.append(Problem(name, reason))
+    unreadable: list[Problem] = field(default_factory=list)  # these are in `failed` too
 
 
-def canonical(name: str) -> str:
-    if not (isinstance(name, str) and name.strip()):
-        raise ValueError(f"{name!r} is not a name")
-    return name.encode(errors="replace").decode().replace("-", "_")
+def findings_in(report: Report) -> list[Findings]:
+    """Return a report's metrics by target, which `bench --output -` names if it has several."""
+    by_target: dict[str | None, list[Entry]] = {}
+    for entry in report.entries:
+        by_target.setdefault(entry.target, []).append(entry)
+    # A line that cannot be read names no target, and must not be taken for a board of its own.
+    if len(by_target) > 1 and all(each.fault for each in by_target.get(None, ())):
+        damaged = by_target.pop(None, [])
+        by_target = {target: entries + damaged for target, entries in by_target.items()}
+    return [
+        _findings(replace(report, entries=entries), target)
+        for target, entries in (by_target or {None: []}).items()
+    ]
 
 
-def checked_day(day: date) -> date:
-    """A slip in the year would otherwise pass for the newest run, or the oldest, for good."""
-    if not date(1970, 1, 1) <= day <= datetime.now(UTC).date() + timedelta(1):
-        raise ValueError(f"{day} is in the future, or before 1970")
-    return day
+def _findings(report: Report, device: str | None) -> Findings:
+    found = Findings(report.tool, commit=report.commit, dirty=report.dirty, device=device)
+    found.emulated = any(each.emulated for each in report.entries)
+    # A board whose clock was never set may give a day before 1970.
+    if (started := report.started) and started.year >= 1970:
+        found.started = started if started.tzinfo else started.replace(tzinfo=UTC)
+    for each in measurements(report, spelled):
+        entry = each.entry
+        if entry.said:
+            console.notice(f"{each.metric}: the file has {entry.said!r}")
+        if entry.fault:
+            found.failed.append(problem := Problem(each.metric, entry.fault))
+            found.unreadable += [problem] if entry.is_unreadable else []
+        elif entry.values:
+            found.metrics[each.metric] = metric_of(median(entry.values), each.meaning, entry.values)
+        else:
+            found.skipped.append(Problem(each.metric, f"{report.tool} skipped it"))
+    return found
+
+
+def metric_of(value: float, meaning: Meaning, samples: Sequence[float] = ()) -> Metric:
+    """Return the metric for a value that is in the meaning's unit."""
+    labels = {} if meaning.better else dict(UNKNOWN_DIRECTION)
+    return Metric(value, meaning.unit, meaning.better or LOWER, tuple(samples), labels=labels)
+
+
+def spelled(name: str, suffix: str = "") -> str:
+    """Return the metric's name for an entry of a file. tract reads `-` as `_`."""
+    return name.encode(errors="replace").decode().replace("-", "_") + suffix
+
+
+def is_in_the_future(moment: datetime) -> bool:
+    """Return whether a time is further ahead of the clock than a wrong time zone could put it."""
+    return moment > datetime.now(UTC) + timedelta(1)
 
 
 def outside_result(found: Findings, triple: str, device: str, task: str = "append") -> Result:

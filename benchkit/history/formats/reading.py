@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -9,10 +10,12 @@ from typing import Any
 
 from benchkit import console
 from benchkit.errors import InputError
-from benchkit.history.formats import outside, tools
-from benchkit.history.formats.lines import read_lines
+from benchkit.history.formats import outside
 from benchkit.history.formats.outside import Findings
 from benchkit.history.stored import parse_run
+from benchkit.readers import detection, lines
+from benchkit.readers.entries import Entry, Report
+from benchkit.readers.measurements import NOT_FINITE
 from benchkit.result import FORMAT, MALFORMED, Result
 from benchkit.text import read_text
 
@@ -33,15 +36,20 @@ class Labels:
 @dataclass
 class Gathered:
     results: list[Result] = field(default_factory=list)
-    faults: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)  # of files that gave nothing
+    # Entries that could not be read, in files that gave the rest. Each is a failure in its result.
+    unreadable_entries: list[str] = field(default_factory=list)
 
 
-def gather(place: Path, labels: Labels) -> Gathered:
-    """One bad file costs only itself."""
+def gather(place: Path, labels: Labels, *, to_record: bool = False) -> Gathered:
+    """Return the results in a file or under a folder. One bad file costs only itself.
+
+    If they are `to_record`, a file that is dated in the future is refused.
+    """
     if not place.exists():
         raise InputError(f"there is no file or folder {place}. Check the path.")
     if not place.is_dir():
-        return Gathered(read_file(place, labels))
+        return _read_file(place, labels, "", to_record)
     # Nested too: CI systems unpack each job's files into a folder of their own.
     paths = []
     for path in place.rglob("*"):
@@ -53,7 +61,9 @@ def gather(place: Path, labels: Labels) -> Gathered:
     found = Gathered()
     for path in sorted(paths):
         try:
-            found.results += read_file(path, labels, "/".join(path.relative_to(place).parts[:-1]))
+            one = _read_file(path, labels, "/".join(path.relative_to(place).parts[:-1]), to_record)
+            found.results += one.results
+            found.unreadable_entries += one.unreadable_entries
         except _NoResultError as fault:
             console.progress(f"passing over {fault.path}, which is no result")
         except InputError as fault:
@@ -75,41 +85,81 @@ class _NoResultError(InputError):
         self.path = path
 
 
-def read_file(path: Path, labels: Labels, folder: str = "") -> list[Result]:
-    """`folder` names the board where nothing else does."""
-    text = read_text(path)
-    document = _document(text, path)
-    if document is None or "metric" in document:
-        found = read_lines(text, str(path))
-    elif reader := tools.reader_for(document):
-        try:
-            found = [reader(document)]
-        except MALFORMED as fault:
-            cause = f"an entry has no {fault}" if isinstance(fault, KeyError) else fault
-            raise InputError(f"{path}: {cause}. Give the file as its tool wrote it.") from None
-    elif _is_own(document):
-        return [_own(document, path)]
-    else:
-        raise _NoResultError(path)
-    meta = _meta(path.with_name(_META))
-    return [_labelled(each, labels, meta, folder) for each in found]
-
-
-def _document(text: str, path: Path) -> dict[str, Any] | None:
-    """None for a file of lines."""
+def _read_file(path: Path, labels: Labels, folder: str, to_record: bool) -> Gathered:
+    """Return one file's results. `folder` names the board where nothing else does."""
+    text = detection.plain(read_text(path))
     try:
         document = json.loads(text)
     except (ValueError, RecursionError) as fault:
-        first = text.lstrip().partition("\n")[0]
-        is_json = path.suffix.lower() == ".json" or first.startswith(("{", "["))
-        if is_json and '"metric"' not in first:
-            if path.suffix.lower() == ".jsonl" and _is_other_log(text):
-                return {}
-            raise InputError(
-                f"{path} is not valid JSON: {fault}. Was the job that wrote it cut short?"
-            ) from None
-        return None
-    return document if isinstance(document, dict) else {}
+        report = _report_in_text(text, path, fault)
+    else:
+        if isinstance(document, dict) and "metric" in document:
+            report = lines.read(json.dumps(document), is_log=False)
+        elif reader := detection.reader_for(document):
+            report = reader(document)
+        elif isinstance(document, dict) and _is_own(document):
+            result = _own(document, path)
+            if to_record and outside.is_in_the_future(result.started_at):
+                raise _in_the_future(path, result.started_at, "Correct its `started`")
+            return Gathered([result])
+        else:
+            raise _NoResultError(path)
+    meta, found = _meta(path.with_name(_META)), Gathered()
+    for each in outside.findings_in(report):
+        each.started = labels.day or each.started
+        if each.started and outside.is_in_the_future(each.started):
+            if to_record:
+                raise _in_the_future(path, each.started, "Give its true day with --day")
+            each.started = None
+        found.unreadable_entries += (f"{path}: {e.name}: {e.reason}" for e in each.unreadable)
+        found.results.append(_labelled(each, labels, meta, folder))
+    if found.unreadable_entries and not any(each.metrics for each in found.results):
+        raise InputError(found.unreadable_entries[0])
+    return found
+
+
+def _in_the_future(path: Path, started: datetime, remedy: str) -> InputError:
+    return InputError(
+        f"{path} is dated {started.date()}, which is in the future, and is not recorded. "
+        f"{remedy}, and set the clock of the machine that wrote it."
+    )
+
+
+def _report_in_text(text: str, path: Path, json_fault: Exception) -> Report:
+    """Return the results in a file that is not one JSON document."""
+    try:
+        report = detection.read_any(text, is_log=False)
+    except detection.CutShortError as fault:
+        raise _not_json(path, fault) from None
+    if report.tool != lines.TOOL:
+        return report
+    first = text.lstrip().partition("\n")[0]
+    is_json = path.suffix.lower() == ".json" or first.startswith(("{", "["))
+    if path.suffix.lower() == ".jsonl" and '"metric"' not in first and _is_other_log(text):
+        raise _NoResultError(path)
+    if is_json and not re.search(r'(?m)^\s*\{.*"metric"', text):
+        raise _not_json(path, json_fault)
+    # Go and Cargo print much else. In any other file, each line was meant to be a metric.
+    if not report.is_harness:
+        report.entries += (_unread(count, line) for count, line in report.other_lines)
+    if not report.entries:
+        raise InputError(f"{path} holds no metrics. Check the job that wrote it.")
+    return report
+
+
+def _not_json(path: Path, fault: Exception) -> InputError:
+    return InputError(f"{path} is not valid JSON: {fault}. Was the job that wrote it cut short?")
+
+
+def _unread(count: int, line: str) -> Entry:
+    """Return the failed entry for a line of a metrics file that gives no value."""
+    if re.fullmatch(r"[\w-]+(\.[\w-]+)+", line):  # a script prints this when its bench has failed
+        return Entry(line, fault="it has no value.")
+    fault = (
+        "it is not a metric. Write `name value` or `name value unit`, with a decimal point, "
+        'or {"metric": "name", "value": 1.5}.'
+    )
+    return Entry(f"line {count}", fault=fault, is_unreadable=True, said=line[:80])
 
 
 def _is_own(document: dict[str, Any]) -> bool:
@@ -124,7 +174,7 @@ def _is_other_log(text: str) -> bool:
     except (ValueError, RecursionError):
         return False
     return bool(entries) and not any(
-        {"metric", "value"} <= each.keys() or _is_own(each) or tools.reader_for(each)
+        {"metric", "value"} <= each.keys() or _is_own(each) or detection.reader_for(each)
         for each in entries
         if isinstance(each, dict)
     )
@@ -137,7 +187,7 @@ def _own(document: dict[str, Any], path: Path) -> Result:
             value = entry.get("value", 0) if isinstance(entry, dict) else 0
             if value is None or (isinstance(value, float) and not math.isfinite(value)):
                 del metrics[name]
-                failed.append({"name": name, "reason": outside.NOT_FINITE})
+                failed.append({"name": name, "reason": NOT_FINITE})
     result = Result.from_json(json.dumps(document).encode(), str(path))
     try:
         # What could not be read back must never reach the branch, where it would stop every reader.
@@ -161,7 +211,7 @@ def _meta(path: Path) -> dict[str, str]:
 
 
 def _labelled(found: Findings, labels: Labels, meta: dict[str, str], folder: str) -> Result:
-    found.started, found.commit = labels.day or found.started, labels.commit or found.commit
+    found.commit = labels.commit or found.commit
     triple = meta.get("triple") or labels.triple or outside.UNKNOWN_TRIPLE
     device = found.device or meta.get("device") or labels.device or folder
     return outside.outside_result(found, triple, device or outside.UNKNOWN_DEVICE)

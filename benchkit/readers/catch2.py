@@ -1,0 +1,50 @@
+"""Reads the tables of benchmarks that Catch2's console reporter prints."""
+
+import re
+
+from benchkit.readers.entries import Entry, Report
+from benchkit.readings import SECONDS
+
+HEADING = re.compile(r"(?m)^benchmark name +samples +iterations +")
+_SECONDS = SECONDS | {"m": 60.0}
+_TIME = r"([0-9.]+(?:e[-+]?[0-9]+)?) (ns|us|ms|s|m)"
+_MEAN = re.compile(rf"{_TIME} +{_TIME} +{_TIME}")
+
+
+def read(text: str) -> Report:
+    """Return each benchmark's mean, named `TEST CASE/SECTION/BENCHMARK`."""
+    report, title = Report("Catch2"), ""
+    above: list[str] = []
+    # Lines of dashes enclose a title, and end a table's heading.
+    parts = re.split(r"(?m)^-{40,}\n", text)
+    for count, part in enumerate(parts):
+        heading = HEADING.search(parts[count - 1]) if count else None
+        if heading:
+            report.entries += _rows(part, title, heading.group().index("samples") - 1)
+        if re.search(r"(?m)^\.{40,}$", part):  # the source location follows each title
+            title = "/".join(each.strip() for each in above if each.strip())
+        above = part.split("\n")
+    return report
+
+
+def _rows(table: str, title: str, name_width: int) -> list[Entry]:
+    """Return the entries of one table. A long name is wrapped over several lines."""
+    entries: list[Entry] = []
+    words: list[str] = []
+    for line in table.split("\n"):
+        if line.startswith("====="):
+            break
+        name, figures = line[:name_width].strip(), line[name_width:].strip()
+        if words and line.startswith("Benchmark failed"):
+            entries.append(entry := Entry(f"{title}/{' '.join(words)}", unit="s"))
+            entry.fail("it reported an error.", line)
+            words = []
+        elif name:
+            words.append(name)
+        elif words and (mean := _MEAN.fullmatch(figures)):
+            entries.append(entry := Entry(f"{title}/{' '.join(words)}", unit="s"))
+            entry.add(mean[1], _SECONDS[mean[2]])
+            words = []
+        elif not figures:
+            words = []
+    return entries

@@ -1,0 +1,101 @@
+"""Reads Google Benchmark's JSON, and the table that it prints by default."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from benchkit.readers.entries import MALFORMED_ENTRY, Entry, Report, moment_in, name_in, nameless
+from benchkit.readings import SECONDS
+
+TOOL = "Google Benchmark"
+HEADING = re.compile(r"(?m)^Benchmark +Time +CPU +Iterations\b")
+_ROW = re.compile(r"(\S.*?) +([0-9.]+) (ns|us|ms|s) +[0-9.]+ \3 +[0-9]+(?: .*)?")
+_PROBLEM_ROW = re.compile(r"(\S.*?) +(ERROR OCCURRED|SKIPPED): (.*)")
+_AGGREGATE = re.compile(r"(.+)_(mean|median|stddev|cv)")
+_REPETITION = "repetition"
+
+
+@dataclass
+class _Instance:
+    """The rows of one registered benchmark with one set of arguments."""
+
+    entry: Entry
+    position: tuple[int, ...]
+    rows: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # by kind
+
+
+def read(document: dict[str, Any]) -> Report:
+    """Return each benchmark's real times: those of its repetitions, or else an aggregate's."""
+    context = document.get("context")
+    started = moment_in(context.get("date")) if isinstance(context, dict) else None
+    return Report(TOOL, _entries(document["benchmarks"]), started=started)
+
+
+def read_table(text: str) -> Report:
+    """Return the real times in the table. It has fewer digits than the JSON has."""
+    rows: list[dict[str, Any]] = []
+    for line in map(str.rstrip, text.split("\n")):
+        if len(line) > 2000:
+            continue
+        if row := _ROW.fullmatch(line):
+            rows.append({"name": row[1], "real_time": row[2], "time_unit": row[3]})
+        elif row := _PROBLEM_ROW.fullmatch(line):
+            key = "skipped" if row[2] == "SKIPPED" else "error_occurred"
+            rows.append({"name": row[1], key: True, "error_message": row[3]})
+    # The table numbers nothing. Rows of one name are repetitions only if aggregates follow them.
+    names, finished = {row["name"] for row in rows}, Counter[str]()
+    for row in rows:
+        name, aggregate = row["name"], _AGGREGATE.fullmatch(row["name"])
+        if aggregate and {f"{aggregate[1]}_mean", f"{aggregate[1]}_stddev"} <= names:
+            name, row["run_name"], row["aggregate_name"] = aggregate[1], *aggregate.groups()
+        row["family_index"] = finished[name]
+        finished[name] += row.get("aggregate_name") == "stddev" or f"{name}_stddev" not in names
+    report = Report(TOOL, _entries(rows))
+    for entry in report.entries:
+        if 0 in entry.values:
+            entry.fail("the table rounds its time to 0. Give --benchmark_format=json.")
+    return report
+
+
+def _entries(rows: Iterable[Any]) -> list[Entry]:
+    instances: dict[object, _Instance] = {}
+    seen, damaged = Counter[object](), []
+    for count, row in enumerate(rows, start=1):
+        if (name := name_in(row, "run_name", "name")) is None:
+            damaged.append(nameless(f"entry {count}"))
+            continue
+        kind = str(row.get("aggregate_name") or _REPETITION)
+        if kind not in (_REPETITION, "median", "mean"):
+            continue
+        indices = (row.get(key) for key in ("family_index", "per_family_instance_index", "threads"))
+        position = tuple(each if isinstance(each, int) else 0 for each in indices)
+        # Older versions do not number benchmarks, but a repetition's number then comes again.
+        repetition, turn = row.get("repetition_index"), 0
+        if repetition is not None or kind != _REPETITION or row.get("repetitions") == 1:
+            turn = seen[key := (name, position, kind, str(repetition))]
+            seen[key] += 1
+        is_numbered = repetition is not None or "family_index" in row or kind != _REPETITION
+        label = "" if is_numbered else str(row.get("label", ""))
+        instance = instances.setdefault(
+            (name, position, turn, label), _Instance(Entry(name, unit="s"), (*position, turn))
+        )
+        instance.rows.setdefault(kind, []).append(row)
+    # --benchmark_enable_random_interleaving shuffles the rows, and names must not depend on that.
+    ordered = sorted(instances.values(), key=lambda each: each.position)
+    return [*map(_filled, ordered), *damaged]
+
+
+def _filled(instance: _Instance) -> Entry:
+    entry, rows = instance.entry, instance.rows
+    for row in rows.get(_REPETITION) or rows.get("median") or rows["mean"]:
+        if row.get("error_occurred"):
+            entry.fail("it reported an error.", row.get("error_message", ""))
+        elif row.get("skipped"):
+            entry.skipped, entry.said = True, str(row.get("skip_message", ""))[:200]
+        elif "real_time" in row and (unit := str(row.get("time_unit", "ns"))) in SECONDS:
+            entry.add(row["real_time"], SECONDS[unit])
+        else:
+            entry.fail(MALFORMED_ENTRY, is_unreadable=True)
+    return entry

@@ -1,0 +1,121 @@
+"""Reads metrics that take one line each.
+
+decode 3.2 ms                                   tract's form, with or without a unit
+{"metric": "score", "value": 71.5}              with "unit" and "better" if they are known
+BenchmarkSum-8   1000   13.1 ns/op              Go's `go test -bench`
+test sum ... bench:   1,310 ns/iter (+/- 5)     Rust's `cargo bench`
+"""
+
+import json
+import re
+
+from benchkit.readers.entries import Entry, Report, name_in
+from benchkit.units import DIRECTIONS, TIME_PER_OPERATION, UNIT, meaning_of
+
+TOOL = "tract"
+_LONGEST_LINE, _LONGEST_UNIT = 2000, 40
+_NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+_LIKE_A_NUMBER = r"(?:[-+]?\.?[0-9][0-9.,]*(?:[eE][-+]?[0-9]+)?|(?i:[-+]?(?:nan|inf(?:inity)?)))"
+# A comment may follow the value, and so may Graphite's timestamp.
+_VALUE = rf"(?P<value>{_LIKE_A_NUMBER})\s*(?P<unit>{UNIT})?(?:\s+#.*|\s+\d{{9,}})?"
+_PLAIN = re.compile(rf"(?P<name>\S+?)(?P<gap>\s*[:=]\s+|\s+[:=]?)\s*{_VALUE}")
+_JOINED = re.compile(rf"(?P<name>[^\W\d][^\s:=]*)(?P<gap>[:=]){_VALUE}")
+_PER_OPERATION = rf"(?P<value>{_LIKE_A_NUMBER})\s*(?P<unit>{TIME_PER_OPERATION})"
+_GO = re.compile(rf"(?P<name>Benchmark\S*)\s+[0-9]+\s+{_PER_OPERATION}(?:\s.*)?")
+_RUST = re.compile(rf"test (?P<name>\S+) +\.\.\. bench: +{_PER_OPERATION}(?:\s.*)?")
+# No word of the name starts with a digit, as that may be a count that differs in every run.
+_PHRASE = re.compile(
+    rf"(?:(?P<name>[^\W\d][\w./-]*(?: [^\W\d][\w./-]*){{0,7}})(?:\s*[:=]\s*|\s+))?"
+    rf"{_PER_OPERATION}(?:,?\s.*)?"
+)
+# No locale writes a number as 1.2.3, 10.0.0.1 or 1,3,224.
+_VERSION_OR_LIST = re.compile(
+    r"(?![0-9]{1,3}(?:\.[0-9]{3})+$)[0-9]+(?:\.[0-9]+){2,}"
+    r"|(?![0-9]{1,3}(?:,[0-9]{2,3})*,[0-9]{3}$)[0-9]+(?:,[0-9]+){2,}"
+)
+# A log's lines may start with a time, a source location, a tag in brackets or a column of figures.
+_NO_NAME_IN_A_LOG = re.compile(r"\d:\d|\.\w+:\d|^\W|^[\W\d]*$")
+_COMMA = (
+    "has a comma in its number, which could mark decimals or thousands. "
+    "Print a point and no separators, as programs do under LC_ALL=C."
+)
+_BAD_JSON = (
+    'is not a metric. Write {"metric": "name", "value": 1.5}, and if you like a "unit", '
+    'and "better" as "lower" or "higher".'
+)
+
+
+def read(text: str, *, is_log: bool) -> Report:
+    """Return the metrics in the text. If it `is_log`, most of its lines may be something else."""
+    report, package = Report(TOOL, is_harness=False, repeats_names=True), ""
+    for count, line in enumerate(map(str.strip, text.split("\n")), start=1):
+        place = f"line {count} of its output" if is_log else f"line {count}"
+        if line.startswith("pkg: "):
+            package = line.removeprefix("pkg: ")
+        if line.startswith("{") and '"metric"' in line:
+            report.entries.append(_json_entry(line, place))
+        elif failed := re.match(r"--- FAIL: (Benchmark\S*)", line):
+            report.entries.append(entry := Entry(failed[1], unit="ns/op", tag=package))
+            entry.fail("it reported an error.")
+        elif found := _match(line, is_log):
+            entry = Entry(found["name"] or "time_per_op", unit=found["unit"] or "")
+            entry.tag = package if found.re is _GO else ""
+            # Rust writes commas between thousands in every locale.
+            value = found["value"].replace(",", "") if found.re is _RUST else found["value"]
+            add_number(entry, value, place, line)
+            report.entries.append(entry)
+            report.is_harness |= found.re in (_GO, _RUST)
+        elif line and not line.startswith("#"):
+            report.other_lines.append((count, line))
+    return report
+
+
+def add_number(entry: Entry, text: str, place: str, line: str) -> None:
+    """Add the number in a line to the entry, or fail the entry if it could be misread."""
+    if "," in text:
+        entry.fail(f"{place} {_COMMA}", line, is_unreadable=True)
+    elif re.fullmatch(_NUMBER, text.strip()):
+        entry.values.append(float(text))
+    else:
+        is_nan = bool(re.fullmatch(r"[-+]?[A-Za-z]+", text))
+        fault = f"{place} has a value that is not a finite number. Correct it."
+        entry.fail(fault, line, is_unreadable=not is_nan)
+
+
+def _match(line: str, is_log: bool) -> re.Match[str] | None:
+    if len(line) > _LONGEST_LINE or line.startswith("#"):
+        return None
+    if found := _GO.fullmatch(line) or _RUST.fullmatch(line):
+        return found
+    if not (found := _PLAIN.fullmatch(line) or _JOINED.fullmatch(line)):
+        return _PHRASE.fullmatch(line)
+    is_other = is_log and _NO_NAME_IN_A_LOG.search(found["name"])
+    if is_other or _VERSION_OR_LIST.fullmatch(found["value"]) or _is_location(found):
+        return None
+    return found
+
+
+def _is_location(found: re.Match[str]) -> bool:
+    """Return whether a line is a file and a line in it, or a host and a port."""
+    name = found["name"]
+    if found["gap"] != ":" or found["unit"] or not found["value"].isdigit():
+        return False
+    return bool(re.search(r"[./\\]|^localhost$", name)) and not meaning_of(name).unit
+
+
+def _json_entry(line: str, place: str) -> Entry:
+    try:
+        given = json.loads(line)
+    except (ValueError, RecursionError):
+        given = {}
+    entry = Entry(name_in(given, "metric") or place)
+    unit, better = given.get("unit") or "", given.get("better")
+    is_sound = isinstance(unit, str) and better in (None, *DIRECTIONS)
+    if is_sound and name_in(given, "metric") and "value" in given:
+        entry.unit, entry.better = unit[:_LONGEST_UNIT], better
+        entry.add(given["value"])
+    else:
+        entry.fail(f"{place} {_BAD_JSON}", line, is_unreadable=True)
+    entry.target = str(given["target"]) if "target" in given else None
+    entry.emulated = bool(given.get("emulated"))
+    return entry

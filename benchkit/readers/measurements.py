@@ -1,0 +1,120 @@
+"""Turns a report's entries into metrics, each with a name of its own, a unit and a direction."""
+
+import hashlib
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from benchkit.readers.entries import Entry, Report
+from benchkit.readers.private_names import public_part, secrets_here
+from benchkit.units import Meaning, meaning_of
+
+NOT_FINITE = "its value is not a finite number."
+# Gives a metric's name from an entry's name, and a suffix that is to be added as it is.
+Spelling = Callable[[str, str], str]
+
+
+@dataclass(frozen=True)
+class Measurement:
+    metric: str
+    meaning: Meaning
+    entry: Entry  # with its values in the meaning's unit
+
+
+def measurements(report: Report, spell: Spelling) -> list[Measurement]:
+    groups: dict[object, list[Entry]] = defaultdict(list)
+    for count, entry in enumerate(report.entries):
+        groups[(entry.name, entry.tag, entry.target) if report.repeats_names else count].append(
+            entry
+        )
+    secrets = secrets_here()
+    found = [_combined(each, secrets) for each in groups.values()]
+    names = metric_names([entry for entry, _ in found], spell)
+    return [
+        Measurement(name, meaning, entry)
+        for name, (entry, meaning) in zip(names, found, strict=True)
+    ]
+
+
+def _combined(entries: Sequence[Entry], secrets: list[str]) -> tuple[Entry, Meaning]:
+    """Return one entry with the values of all of these, in their standard unit."""
+    whole = replace(next((each for each in entries if each.fault), entries[0]), values=[])
+    stated = {each.better for each in entries} - {None}
+    better = min(stated, key=str, default=None)
+    meanings = [meaning_of(each.name, each.unit, better) for each in entries]
+    for entry, meaning in zip(entries, meanings, strict=True):
+        whole.values += (value * meaning.scale for value in entry.values)
+    if len({each.unit for each in meanings}) > 1:
+        whole.fail("it is given in several units. Keep to one.")
+    elif len(stated) > 1:
+        whole.fail("it is given as better lower, and as better higher. Keep to one.")
+    elif not all(map(math.isfinite, whole.values)):
+        whole.fail(NOT_FINITE)
+    if public_part(meanings[0].unit, False, secrets) is not None:
+        whole.fail("its unit holds a URL or a credential. Correct it.")
+        return whole, meanings[0]._replace(unit="")
+    return whole, meanings[0]
+
+
+def metric_names(entries: Sequence[Entry], spell: Spelling) -> list[str]:
+    """Return a different name for each entry.
+
+    Entries that would share a name all get a suffix. If the first kept the plain name, an entry
+    that was added before it would take over its history unnoticed.
+    """
+    secrets, drafts = secrets_here(), []
+    for entry in entries:
+        if (rest := public_part(entry.name, entry.is_command_line, secrets)) is None:
+            drafts.append(_Draft(entry.name))
+        else:
+            drafts.append(_Draft(_first_word(rest), f"#{digest(rest)}"))
+    tags = [_tag(entry, secrets) for entry in entries]
+    _separate(drafts, spell, [digest(each.name) if not each.suffix else "" for each in drafts])
+    _separate(drafts, spell, tags)
+    while len({spell(each.name, each.suffix) for each in drafts}) < len(drafts):
+        _separate(drafts, spell, _ordinals(spell(each.name, each.suffix) for each in drafts))
+    return [spell(each.name, each.suffix) for each in drafts]
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:8]
+
+
+@dataclass
+class _Draft:
+    name: str
+    suffix: str = ""
+
+
+def _separate(drafts: Sequence[_Draft], spell: Spelling, marks: Sequence[str]) -> None:
+    """Add their marks to the drafts that share a name, unless those marks are all the same."""
+    groups: dict[str, list[tuple[_Draft, str]]] = defaultdict(list)
+    for draft, mark in zip(drafts, marks, strict=True):
+        groups[spell(draft.name, draft.suffix)].append((draft, mark))
+    for group in groups.values():
+        if len({mark for _, mark in group}) > 1:
+            for draft, mark in group:
+                draft.suffix += f"#{mark}" if mark else ""
+
+
+def _ordinals(names: Iterable[str]) -> list[str]:
+    seen, ordinals = Counter[str](), []
+    for name in names:
+        seen[name] += 1
+        ordinals.append(str(seen[name]))
+    return ordinals
+
+
+def _tag(entry: Entry, secrets: list[str]) -> str:
+    text = " ".join(filter(None, (entry.target, entry.tag)))
+    rest = public_part(text, entry.is_command_line, secrets)
+    is_plain = rest is None and re.fullmatch(r"[\w= ]{0,40}", text)
+    return text.replace(" ", ",") if is_plain else digest(rest or text)
+
+
+def _first_word(name: str) -> str:
+    """Return the program that a command line starts, or the start of another name."""
+    found = re.match(r"(?:[\w.-]*/)*([A-Za-z][\w.-]{0,39})(?= |$)|(\w{1,40})(?=[/\[]|\.py::)", name)
+    return (found[1] or found[2]) if found else "entry"
