@@ -100,11 +100,10 @@ def _days(
 ) -> dict[date, dict[str, Metric]]:
     days: dict[int, dict[str, Metric]] = defaultdict(dict)
     # In tract's history, a name with `-` and the same name with `_` are one series.
-    spellings = {spelled(given): given for given in metrics}
-    entries = [Entry(given) for given in spellings.values()]
-    names = dict(zip(spellings, metric_names(entries, spelled), strict=True))
+    entries = {spelled(entry): entry for entry in map(Entry, metrics)}
+    names = dict(zip(entries, metric_names([*entries.values()], spelled), strict=True))
     for given, values in metrics.items():
-        name, meaning = names[spelled(given)], _meaning(given, units.get(given))
+        name, meaning = names[spelled(Entry(given))], _meaning(given, units.get(given))
         if not isinstance(values, list) or len(values) > MAX_DAYS:
             raise ValueError(f"{given} is not a list of at most {MAX_DAYS:,} days")
         for offset, value in enumerate(values):

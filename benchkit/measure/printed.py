@@ -53,19 +53,14 @@ def read_printed(bench: BenchName, call: Invocation, stdout: str, stderr: str) -
     report, printed = _report(call, stdout), Printed()
     if not report.entries and call.metrics in (LINES, GOOGLE):
         raise BenchkitError("it printed no metrics. Check its output, or remove `metrics`.")
-    matched = Report(lines.TOOL, is_harness=False, repeats_names=True)
     for rule in call.rules:
-        _apply(rule, report, report if report.repeats_names else matched, f"{stdout}\n{stderr}")
+        _apply(rule, report.entries, f"{stdout}\n{stderr}")
     if report.other_lines:
         (count, line), others = report.other_lines[0], len(report.other_lines) - 1
         more = f", and {others} more" * (others > 0)
         printed.remarks.append(f"not read as a metric: line {count}, {line[:60]!r}{more}")
-    found = measurements(report, partial(_spelled, bench, report.tool == lines.TOOL))
-    found += measurements(matched, partial(_spelled, bench, True))
-    if len(found) > MAX_METRICS:
+    if len(found := measurements(report, partial(_spelled, bench))) > MAX_METRICS:
         raise BenchkitError(f"it printed over {MAX_METRICS} metrics. Split the bench.")
-    if len({each.metric for each in found}) < len(found):
-        raise BenchkitError("a [[bench.metric]] has a name that the program prints. Rename it.")
     for each in found:
         _add(printed, each, report.is_harness or _times_the_work(each, call))
     _require_a_value(printed, report.is_harness if call.harness is None else call.harness)
@@ -90,8 +85,8 @@ def _report(call: Invocation, stdout: str) -> Report:
     )
 
 
-def _apply(rule: MetricRule, report: Report, matched: Report, text: str) -> None:
-    """Add what the rule's pattern finds to `matched`, and describe the entries of its name."""
+def _apply(rule: MetricRule, entries: list[Entry], text: str) -> None:
+    """Add what the rule's pattern finds to the entries, and describe those of its name."""
     for count, line in enumerate(text.split("\n") if rule.pattern else (), start=1):
         for found in re.finditer(str(rule.pattern), line):
             if found[1] is None:
@@ -100,23 +95,23 @@ def _apply(rule: MetricRule, report: Report, matched: Report, text: str) -> None
             start, end = found.span(1)
             beside = re.fullmatch("[0-9],", line[:start][-2:]) or re.match(",[0-9]", line[end:])
             is_cut = beside and "," not in str(rule.pattern)
-            matched.entries.append(entry := Entry(rule.name))
+            entries.append(entry := Entry(rule.name, is_line=True))
             lines.add_number(
                 entry, "," if is_cut else found[1], f"line {count} of its output", line
             )
-    if not (named := [e for e in (*report.entries, *matched.entries) if e.name == rule.name]):
-        matched.entries.append(entry := Entry(rule.name))
+    if not (named := [e for e in entries if e.name == rule.name]):
+        entries.append(entry := Entry(rule.name, is_line=True))
         entry.fail(f"its output has no {rule.name}. Check that [[bench.metric]].")
         named = [entry]
     for entry in named:
         entry.unit, entry.better = entry.unit or rule.unit or "", rule.better or entry.better
 
 
-def _spelled(bench: BenchName, may_be_whole: bool, name: str, suffix: str) -> str:
+def _spelled(bench: BenchName, entry: Entry, suffix: str) -> str:
     """Return the metric's name for a name that the program printed."""
-    if len(name) > MAX_NAME:
+    if len(name := entry.name) > MAX_NAME:
         name, suffix = name[: MAX_NAME // 2], f"#{digest(name)}{suffix}"
-    if may_be_whole and _WHOLE_NAME.fullmatch(name) and name.isprintable():
+    if entry.is_line and _WHOLE_NAME.fullmatch(name) and name.isprintable():
         return name.replace("-", "_") + suffix
     part = re.sub(r"\W", "_", name) + suffix
     return bench.metric(f"printed_{part}" if part in (*OWN_READINGS, PASSED) else part)

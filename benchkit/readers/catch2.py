@@ -6,6 +6,7 @@ from benchkit.readers.entries import Entry, Report
 from benchkit.readings import SECONDS
 
 HEADING = re.compile(r"(?m)^benchmark name +samples +iterations +")
+_TITLE = re.compile(r"(?m)^-{40,} *\n(?:(?!-{40}).*\n){1,20}-{40,} *\n(?:.*\n){1,5}?\.{40,}")
 _SECONDS = SECONDS | {"m": 60.0}
 _TIME = r"([0-9.]+(?:e[-+]?[0-9]+)?) (ns|us|ms|s|m)"
 _MEAN = re.compile(rf"{_TIME} +{_TIME} +{_TIME}")
@@ -16,15 +17,20 @@ def read(text: str) -> Report:
     report, title = Report("Catch2"), ""
     above: list[str] = []
     # Lines of dashes enclose a title, and end a table's heading.
-    parts = re.split(r"(?m)^-{40,}\n", text)
+    parts = re.split(r"(?m)^-{40,} *\n", text)
     for count, part in enumerate(parts):
         heading = HEADING.search(parts[count - 1]) if count else None
         if heading:
             report.entries += _rows(part, title, heading.group().index("samples") - 1)
-        if re.search(r"(?m)^\.{40,}$", part):  # the source location follows each title
+        if re.search(r"(?m)^\.{40,} *$", part):  # the source location follows each title
             title = "/".join(each.strip() for each in above if each.strip())
         above = part.split("\n")
     return report
+
+
+def without_titles(text: str) -> str:
+    """Return the output without its tests' titles, as one such as `size 64` is no metric."""
+    return _TITLE.sub(lambda title: "\n" * title[0].count("\n"), text)
 
 
 def _rows(table: str, title: str, name_width: int) -> list[Entry]:

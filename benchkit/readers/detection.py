@@ -30,16 +30,20 @@ def plain(text: str) -> str:
 
 def read_any(text: str, *, is_log: bool) -> Report:
     """Return the results in a text of any known format. `is_log` is as for `lines.read`."""
-    if report := read_json(text):
+    report, rest = _read_json(text), catch2.without_titles(text)
+    if report and report.tool == google_benchmark.TOOL:
         return report
-    if google_benchmark.HEADING.search(text):
-        return google_benchmark.read_table(text)
-    if catch2.HEADING.search(text):
-        return catch2.read(text)
-    return lines.read(text, is_log=is_log)
+    if not report and google_benchmark.HEADING.search(text):
+        report = google_benchmark.read_table(text)
+    elif not report and catch2.HEADING.search(text):
+        report = catch2.read(text)
+    if not report:
+        return lines.read(rest, is_log=is_log)
+    # The code that a tool runs may print metrics of its own.
+    return replace(report, entries=report.entries + lines.read(rest, is_log=True).entries)
 
 
-def read_json(text: str) -> Report | None:
+def _read_json(text: str) -> Report | None:
     """Return the results in the tools' JSON documents that a text holds, or None if it has none.
 
     Other output may surround them, as when a script runs several programs.

@@ -18,6 +18,7 @@ class Entry:
     better: str | None = None
     tag: str = ""  # what tells it from others of its name, such as hyperfine's parameters
     is_command_line: bool = False  # the name may be one
+    is_line: bool = False  # if so, another entry of its name is a further sample of it
     target: str | None = None
     emulated: bool = False
     # Why it has no value. This is stored, so it never quotes the tool.
@@ -36,7 +37,7 @@ class Entry:
         try:
             self.values.append(number(value) * scale)
         except (ValueError, OverflowError):
-            self.fail(MALFORMED_ENTRY, is_unreadable=True)
+            self.fail("its value is not a number. Correct it.", value, is_unreadable=True)
 
 
 @dataclass
@@ -44,7 +45,6 @@ class Report:
     tool: str
     entries: list[Entry] = field(default_factory=list)
     is_harness: bool = True  # whether the tool decides for itself how long to run
-    repeats_names: bool = False  # whether a name that comes again is a further sample
     other_lines: list[tuple[int, str]] = field(default_factory=list)  # not read, with their numbers
     started: datetime | None = None
     commit: str | None = None

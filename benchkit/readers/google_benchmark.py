@@ -11,8 +11,8 @@ from benchkit.readings import SECONDS
 
 TOOL = "Google Benchmark"
 HEADING = re.compile(r"(?m)^Benchmark +Time +CPU +Iterations\b")
-_ROW = re.compile(r"(\S.*?) +([0-9.]+) (ns|us|ms|s) +[0-9.]+ \3 +[0-9]+(?: .*)?")
-_PROBLEM_ROW = re.compile(r"(\S.*?) +(ERROR OCCURRED|SKIPPED): (.*)")
+_ROW = re.compile(r"(.+?) ([0-9.]+) (ns|us|ms|s) [0-9.]+ \3 [0-9]+(?: .*)?")
+_PROBLEM_ROW = re.compile(r"(.+?) (ERROR OCCURRED|SKIPPED): (.*)")
 _AGGREGATE = re.compile(r"(.+)_(mean|median|stddev|cv)")
 _REPETITION = "repetition"
 
@@ -36,14 +36,18 @@ def read(document: dict[str, Any]) -> Report:
 def read_table(text: str) -> Report:
     """Return the real times in the table. It has fewer digits than the JSON has."""
     rows: list[dict[str, Any]] = []
-    for line in map(str.rstrip, text.split("\n")):
-        if len(line) > 2000:
-            continue
-        if row := _ROW.fullmatch(line):
-            rows.append({"name": row[1], "real_time": row[2], "time_unit": row[3]})
-        elif row := _PROBLEM_ROW.fullmatch(line):
-            key = "skipped" if row[2] == "SKIPPED" else "error_occurred"
-            rows.append({"name": row[1], key: True, "error_message": row[3]})
+    for line in (" ".join(each.split()) for each in text.split("\n")):
+        if cells := _ROW.fullmatch(line):
+            rows.append({"name": cells[1], "real_time": cells[2], "time_unit": cells[3]})
+        elif cells := _PROBLEM_ROW.fullmatch(line):
+            key = "skipped" if cells[2] == "SKIPPED" else "error_occurred"
+            problem = {
+                "name": cells[1],
+                key: True,
+                "error_message": cells[3],
+                "skip_message": cells[3],
+            }
+            rows += [problem] if rows[-1:] != [problem] else []  # each repetition prints it again
     # The table numbers nothing. Rows of one name are repetitions only if aggregates follow them.
     names, finished = {row["name"] for row in rows}, Counter[str]()
     for row in rows:

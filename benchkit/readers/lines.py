@@ -47,7 +47,7 @@ _BAD_JSON = (
 
 def read(text: str, *, is_log: bool) -> Report:
     """Return the metrics in the text. If it `is_log`, most of its lines may be something else."""
-    report, package = Report(TOOL, is_harness=False, repeats_names=True), ""
+    report, package = Report(TOOL, is_harness=False), ""
     for count, line in enumerate(map(str.strip, text.split("\n")), start=1):
         place = f"line {count} of its output" if is_log else f"line {count}"
         if line.startswith("pkg: "):
@@ -67,6 +67,8 @@ def read(text: str, *, is_log: bool) -> Report:
             report.is_harness |= found.re in (_GO, _RUST)
         elif line and not line.startswith("#"):
             report.other_lines.append((count, line))
+    for entry in report.entries:
+        entry.is_line = True
     return report
 
 
@@ -85,12 +87,17 @@ def add_number(entry: Entry, text: str, place: str, line: str) -> None:
 def _match(line: str, is_log: bool) -> re.Match[str] | None:
     if len(line) > _LONGEST_LINE or line.startswith("#"):
         return None
+    line = " ".join(line.split())  # the patterns would be slow on a long run of spaces
     if found := _GO.fullmatch(line) or _RUST.fullmatch(line):
         return found
     if not (found := _PLAIN.fullmatch(line) or _JOINED.fullmatch(line)):
         return _PHRASE.fullmatch(line)
-    is_other = is_log and _NO_NAME_IN_A_LOG.search(found["name"])
-    if is_other or _VERSION_OR_LIST.fullmatch(found["value"]) or _is_location(found):
+    name = found["name"]
+    # Without a unit, `step=3 0.5` and `INFO:loss 3` are more likely to be a log than metrics.
+    is_compound = re.search("[:=]", name.replace("::", "")) and not found["unit"]
+    if is_log and (is_compound or _NO_NAME_IN_A_LOG.search(name)):
+        return None
+    if _VERSION_OR_LIST.fullmatch(found["value"]) or _is_location(found):
         return None
     return found
 
@@ -108,8 +115,9 @@ def _json_entry(line: str, place: str) -> Entry:
         given = json.loads(line)
     except (ValueError, RecursionError):
         given = {}
-    entry = Entry(name_in(given, "metric") or place)
+    entry = Entry(name_in(given, "metric") or "unreadable_line")
     unit, better = given.get("unit") or "", given.get("better")
+    better = better.strip().lower() if isinstance(better, str) else better
     is_sound = isinstance(unit, str) and better in (None, *DIRECTIONS)
     if is_sound and name_in(given, "metric") and "value" in given:
         entry.unit, entry.better = unit[:_LONGEST_UNIT], better

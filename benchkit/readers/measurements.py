@@ -12,8 +12,8 @@ from benchkit.readers.private_names import public_part, secrets_here
 from benchkit.units import Meaning, meaning_of
 
 NOT_FINITE = "its value is not a finite number."
-# Gives a metric's name from an entry's name, and a suffix that is to be added as it is.
-Spelling = Callable[[str, str], str]
+# Gives a metric's name from an entry, and a suffix that is to be added as it is.
+Spelling = Callable[[Entry, str], str]
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,7 @@ class Measurement:
 def measurements(report: Report, spell: Spelling) -> list[Measurement]:
     groups: dict[object, list[Entry]] = defaultdict(list)
     for count, entry in enumerate(report.entries):
-        groups[(entry.name, entry.tag, entry.target) if report.repeats_names else count].append(
-            entry
-        )
+        groups[(entry.name, entry.tag, entry.target) if entry.is_line else count].append(entry)
     secrets = secrets_here()
     found = [_combined(each, secrets) for each in groups.values()]
     names = metric_names([entry for entry, _ in found], spell)
@@ -67,15 +65,15 @@ def metric_names(entries: Sequence[Entry], spell: Spelling) -> list[str]:
     secrets, drafts = secrets_here(), []
     for entry in entries:
         if (rest := public_part(entry.name, entry.is_command_line, secrets)) is None:
-            drafts.append(_Draft(entry.name))
+            drafts.append(_Draft(entry))
         else:
-            drafts.append(_Draft(_first_word(rest), f"#{digest(rest)}"))
+            drafts.append(_Draft(replace(entry, name=_first_word(rest)), f"#{digest(rest)}"))
     tags = [_tag(entry, secrets) for entry in entries]
-    _separate(drafts, spell, [digest(each.name) if not each.suffix else "" for each in drafts])
+    _separate(drafts, spell, ["" if each.suffix else digest(each.entry.name) for each in drafts])
     _separate(drafts, spell, tags)
-    while len({spell(each.name, each.suffix) for each in drafts}) < len(drafts):
-        _separate(drafts, spell, _ordinals(spell(each.name, each.suffix) for each in drafts))
-    return [spell(each.name, each.suffix) for each in drafts]
+    while len({spell(each.entry, each.suffix) for each in drafts}) < len(drafts):
+        _separate(drafts, spell, _ordinals(spell(each.entry, each.suffix) for each in drafts))
+    return [spell(each.entry, each.suffix) for each in drafts]
 
 
 def digest(text: str) -> str:
@@ -84,7 +82,7 @@ def digest(text: str) -> str:
 
 @dataclass
 class _Draft:
-    name: str
+    entry: Entry
     suffix: str = ""
 
 
@@ -92,7 +90,7 @@ def _separate(drafts: Sequence[_Draft], spell: Spelling, marks: Sequence[str]) -
     """Add their marks to the drafts that share a name, unless those marks are all the same."""
     groups: dict[str, list[tuple[_Draft, str]]] = defaultdict(list)
     for draft, mark in zip(drafts, marks, strict=True):
-        groups[spell(draft.name, draft.suffix)].append((draft, mark))
+        groups[spell(draft.entry, draft.suffix)].append((draft, mark))
     for group in groups.values():
         if len({mark for _, mark in group}) > 1:
             for draft, mark in group:

@@ -116,6 +116,7 @@ BM_b_median       25.0 us         10.7 us            2
 BM_b_stddev       21.2 us        0.467 us            2
 BM_b_cv          83.40 %          4.34 %             2
 BM_bad      ERROR OCCURRED: 'no luck'
+BM_bad      ERROR OCCURRED: 'no luck'
 BM_tiny          0.000 ms        0.000 ms       127103
 """
     assert read(table) == {
@@ -169,14 +170,19 @@ assertions: - none -
 def test_catch2_gives_its_means_and_not_its_source_line(read, from_file):
     assert list(read(CATCH2).values()) == [seconds(162.023e-9), seconds(9.10445e-6)]
     names = ["sums/small", "sums/a benchmark with a very long name that is wrapped"]
-    assert list(from_file(CATCH2).metrics) == names
+    assert list(from_file(CATCH2.replace("\n", " \n")).metrics) == names
+
+
+def test_metrics_that_are_printed_around_a_tools_table_are_kept(read):
+    found = read("decode 3 ms\n" + CATCH2.replace("sums", "size 64"))
+    assert (len(found), found["decode"]) == (3, seconds(0.003))
 
 
 @pytest.mark.parametrize(
     "line",
     [
         *("c.cpp:4", "src/a.rs:12", "tests/Makefile:3", "a.c:4: 7", "localhost:8080"),
-        *("example.org:443", "12:00:01 5", "1 2", "[worker] 3"),
+        *("example.org:443", "12:00:01 5", "1 2", "[worker] 3", "step=3 0.5"),
     ],
 )
 def test_a_location_in_a_log_is_no_metric(from_command, line):

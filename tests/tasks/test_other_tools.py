@@ -139,3 +139,8 @@ def test_a_stored_value_without_its_unit_is_read_in_the_unit_of_its_name(checkou
     branch_of(checkout).append_all([nightly(0, 1, None, origin="import", metrics=metrics)])
     found = [(each["value"], each["unit"], each["better"]) for each in csv_rows(checkout)[0]]
     assert found == [("0.005", "s", "lower"), ("100", "qps", "higher")]
+
+
+def test_a_harness_whose_output_is_ignored_is_refused(checkout):
+    said = bench(checkout, "true", status=2, harness=True, metrics="none").stderr
+    assert "nothing would be judged" in said

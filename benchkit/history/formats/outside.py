@@ -73,9 +73,9 @@ def metric_of(value: float, meaning: Meaning, samples: Sequence[float] = ()) -> 
     return Metric(value, meaning.unit, meaning.better or LOWER, tuple(samples), labels=labels)
 
 
-def spelled(name: str, suffix: str = "") -> str:
+def spelled(entry: Entry, suffix: str = "") -> str:
     """Return the metric's name for an entry of a file. tract reads `-` as `_`."""
-    return name.encode(errors="replace").decode().replace("-", "_") + suffix
+    return entry.name.encode(errors="replace").decode().replace("-", "_") + suffix
 
 
 def is_in_the_future(moment: datetime) -> bool:
