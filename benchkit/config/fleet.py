@@ -28,6 +28,11 @@ class Member:
     builder: str | None = None  # the label or the queue of the machine that builds for it
 
 
+def queue_key(label: str) -> str:
+    """Return the Buildkite queue for a name. A key has only letters, digits, - and _."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", label)
+
+
 def load_fleet(project: Project, given: Path | None) -> list[Member]:
     path = given or project.root / "manifests" / FILE_NAME
     if given is None and not path.exists():
@@ -54,7 +59,7 @@ def load_fleet(project: Project, given: Path | None) -> list[Member]:
         members[name] = Member(
             target=target,
             runner=_labels(entry) or ("self-hosted", name),
-            queue=_word(entry, "queue", name),
+            queue=_word(entry, "queue", queue_key(name)),
             manifest=manifest,
             builder=_builder(project, target, manifest),
             minutes=entry.between("timeout_minutes", int, 5, 7200) if has_timeout else 60,

@@ -40,7 +40,8 @@ def commit_changes(
     if parent and tree == repository.text("rev-parse", f"{parent}^{{tree}}"):
         return parent
     parents = ("-p", parent) if parent else ()
-    text = os.fsencode(message + "\n")
+    # Without these words, each push of results would start a build in a CI system.
+    text = os.fsencode(message.removesuffix("\n\n[skip ci]") + "\n\n[skip ci]\n")
     return repository.text("commit-tree", "--no-gpg-sign", *parents, tree, stdin=text, env=IDENTITY)
 
 

@@ -3,6 +3,7 @@
 import uuid
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import urlencode
 
 from benchkit import console
 from benchkit.report.github import GitHub, RefusedError, UnsureError
@@ -19,6 +20,13 @@ def field(document: Any, *keys: str) -> Any:
     return document
 
 
+def open_pull_requests(github: GitHub, repository: str, source: str, branch: str) -> list[Any]:
+    """Return the open pull requests to `repository` from a branch of the repository `source`."""
+    query = urlencode({"state": "open", "head": f"{source.partition('/')[0]}:{branch}"})
+    found = github.call("GET", f"/repos/{repository}/pulls?{query}")
+    return [each for each in found if field(each, "head", "repo", "full_name") == source]
+
+
 @dataclass(frozen=True)
 class PullRequest:
     github: GitHub
@@ -27,6 +35,12 @@ class PullRequest:
 
     def read(self) -> Any:
         return self.github.call("GET", f"/repos/{self.repository}/pulls/{self.number}")
+
+    def last_event_of(self, label: str) -> Any:
+        """Return the last `labeled` or `unlabeled` event of a label, or None."""
+        events = self.github.pages(f"/repos/{self.repository}/issues/{self.number}/events")
+        found = [each for each in events if field(each, "label", "name") == label]
+        return max(found, key=lambda each: each["id"], default=None)
 
     def post(self, text: str, *, update: bool, author: str | None) -> tuple[str, str]:
         """Returns what was done, and the comment's address."""

@@ -31,6 +31,10 @@ class Posting:
     author: str | None
 
     def pull_request(self, number: int) -> PullRequest:
+        return PullRequest(*self.connect(), number)
+
+    def connect(self) -> tuple[GitHub, str]:
+        """Return the API's client and the repository's name, from the environment."""
         name = self.repository or os.environ.get("GITHUB_REPOSITORY", "")
         if not re.fullmatch(r"[\w-]+/(?!\.+$)[\w.-]+", name, re.ASCII):
             raise InputError("give --repo OWNER/NAME, or set GITHUB_REPOSITORY.")
@@ -44,7 +48,7 @@ class Posting:
             raise InputError(
                 "set GITHUB_TOKEN. In a workflow: `GITHUB_TOKEN: ${{ github.token }}`."
             )
-        return PullRequest(GitHub(url, token), name, number)
+        return GitHub(url, token), name
 
     def post(self, pull_request: PullRequest, text: str) -> None:
         done, address = pull_request.post(text, update=self.update, author=self.author)

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from importlib import resources
@@ -11,21 +12,23 @@ from pathlib import Path
 
 from benchkit import cache, console
 from benchkit.config import switches
-from benchkit.config.fleet import Member, load_fleet
+from benchkit.config.fleet import Member, load_fleet, queue_key
 from benchkit.config.model_set import load_model_set
 from benchkit.config.project import Project
 from benchkit.errors import InputError, Status
 from benchkit.history.base import default_branch
+from benchkit.history.branch import DataBranch
 from benchkit.invocation import as_started
 from benchkit.paths import user_path
 from benchkit.tasks.model_sets import find_model_set, plan_model_set, set_outputs
-from benchkit.tasks.occasions import Occasion, buildkite_occasion, github_occasion
+from benchkit.tasks.occasions import CHECK, Occasion, buildkite_occasion, github_occasion
 from benchkit.tasks.outlets import writable_folder
 from benchkit.tasks.selection import is_on
 from benchkit.tasks.values import one_of
 
 _FORMATS = {"github": ".github/workflows", "buildkite": ".buildkite"}
 _HEADING = "# Written by `invoke ci`, which writes over it. Remove this line to make it your own.\n"
+_GITHUB_FILES = ("bench.yml", "bench-board.yml", "bench-request.yml")
 _SPARE_MINUTES = 3  # of a job's time, to install and to upload
 
 
@@ -86,7 +89,8 @@ def _job(member: Member) -> dict[str, object]:
 
 
 def _outputs(occasion: Occasion, members: Sequence[Member]) -> dict[str, str]:
-    """Each has been checked to be one plain word."""
+    """Return what the later jobs need. Each value but the note is one plain word."""
+    note = "The benches are running." if members else "Not measured: every board is turned off."
     return {
         "targets": ",".join(each.target.name for each in members),
         "kind": occasion.kind,
@@ -96,7 +100,15 @@ def _outputs(occasion: Occasion, members: Sequence[Member]) -> dict[str, str]:
         "pr": occasion.pr,
         "require": "ssh" if occasion.fork else "host",
         "ladder": occasion.ladder,
+        "check": CHECK if occasion.decides else "",
+        "note": f"Not measured: {occasion.skipped}." if occasion.skipped else note,
+        "built_by": occasion.built_by,
     }
+
+
+def print_runner_hook() -> Status:
+    print(_template("github-runner-hook.sh"), end="")
+    return Status.OK
 
 
 def write_pipelines(
@@ -123,13 +135,27 @@ def write_pipelines(
         files = {"engines.yml": _engines_file(project, form, model_set)}
     writable_folder(folder, list(files), "--to")
     for path in (folder / name for name in files):
-        if path.exists() and not path.read_text(errors="replace").startswith(_HEADING):
+        if path.exists() and not _is_generated(path):
             raise InputError(f"{path} is your own, and stays. Move it, or give another --to.")
     for name, text in files.items():
         cache.write_atomically(folder / name, (_HEADING + text).encode())
         print(folder / name)
+    # An earlier version wrote this, to post the comments that bench.yml now posts itself.
+    if "bench-request.yml" in files and _is_generated(old := folder / "bench-comment.yml"):
+        old.unlink()
+    if form == "github":
+        console.notice(
+            as_started(
+                "A self-hosted runner needs the hook that `invoke ci --runner-hook` prints. "
+                "Its jobs fail without it."
+            )
+        )
     _check_noxfile(project.root / "noxfile.py")
     return Status.OK
+
+
+def _is_generated(path: Path) -> bool:
+    return path.is_file() and path.read_text(errors="replace").startswith(_HEADING)
 
 
 def _check_noxfile(path: Path) -> None:
@@ -152,11 +178,15 @@ def _check_noxfile(path: Path) -> None:
 def _fleet_files(project: Project, form: str, folder: Path, fleet: str | None) -> dict[str, str]:
     members = load_fleet(project, _path(fleet))
     if form == "github":
-        files = {name: _template(f"github-{name}") for name in ("bench.yml", "bench-comment.yml")}
+        files = {name: _template(f"github-{name}") for name in _GITHUB_FILES}
     else:
+        _refuse_equal_keys(members)
         boards = "".join(_buildkite_board(each) for each in members)
         steps = _template("buildkite-steps.yml").replace("  # BOARDS\n", boards)
-        files = {"bench.yml": _template("buildkite-bench.yml"), "bench-steps.yml": steps}
+        data = DataBranch.chosen(project.repository, None, None) if project.repository else None
+        others = {"not-data-branch": json.dumps(f"!{data.name}" if data else "*")}
+        first = _filled(_template("buildkite-bench.yml"), others)
+        files = {"bench.yml": first, "bench-steps.yml": steps}
     if fleet:
         flags = f"--event --fleet {_inside(project, user_path(fleet), '--fleet')}"
         files = {name: text.replace("--event", flags) for name, text in files.items()}
@@ -174,7 +204,8 @@ def _engines_file(project: Project, form: str, model_set: str) -> str:
         given |= {"subject": job.subjects or "benchkit", "gpu-model": job.gpu_model}
         given |= {"scenario": job.scenario, "context": job.context}
         flags = " ".join(f"--{flag} {value}" for flag, value in given.items() if value)
-        step = _filled(_template("buildkite-engines-job.yml"), {**asdict(job), "flags": flags})
+        values = {**asdict(job), "flags": flags, "queue": queue_key(job.runner)}
+        step = _filled(_template("buildkite-engines-job.yml"), values)
         text = text.replace("  # JOBS\n", f"{step}  # JOBS\n")
     branch = default_branch(repository, "origin") if repository else "main"
     place = _inside(project, user_path(model_set), "--model-set")
@@ -194,7 +225,15 @@ def _inside(project: Project, path: Path, flag: str) -> str:
 
 
 def _template(name: str) -> str:
-    return resources.files("benchkit.report").joinpath("pipelines", name).read_text()
+    """Return a template, with each line `# INCLUDE NAME` replaced by that template."""
+
+    def included(line: re.Match[str]) -> str:
+        part = textwrap.indent(textwrap.dedent(_template(line[2])), line[1])
+        # Buildkite fills in $NAME when it uploads a file, and leaves $$NAME to the shell.
+        return part.replace("$", "$$") if name.startswith("buildkite") else part
+
+    text = resources.files("benchkit.report").joinpath("pipelines", name).read_text()
+    return re.sub(r"(?m)^( *)# INCLUDE (\S+)\n", included, text)
 
 
 def _filled(text: str, values: Mapping[str, object]) -> str:
@@ -204,6 +243,17 @@ def _filled(text: str, values: Mapping[str, object]) -> str:
 
 
 def _buildkite_board(member: Member) -> str:
-    values = _job(member) | {"key": member.target.name.replace(".", "_")}
-    values["builder"] = member.builder or "benchkit-build"
+    name = member.target.name
+    values = _job(member) | {"key": queue_key(name), "pattern": name.replace(".", "[.]")}
+    values["builder"] = queue_key(member.builder or "benchkit-build")
     return _filled(_template("buildkite-board.yml"), values)
+
+
+def _refuse_equal_keys(members: Sequence[Member]) -> None:
+    names: dict[str, str] = {}
+    for name in (each.target.name for each in members):
+        if (other := names.setdefault(queue_key(name), name)) != name:
+            raise InputError(
+                f"{other} and {name} would have the same step key, as Buildkite allows no dot "
+                "in one. Rename one of those targets."
+            )

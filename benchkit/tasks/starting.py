@@ -20,7 +20,9 @@ from benchkit.tasks.values import whole_number
 
 
 def start_nightly(flags: Mapping[str, Any], print_cron: bool) -> Status:
-    apply_flags(flags["cache_dir"], None, flags["no_fetch"])
+    apply_flags(flags["cache_dir"], flags["base_url"], flags["no_fetch"])
+    # The mirror is now in the environment. It may hold a password, so no command line gets it.
+    flags = {**flags, "base_url": None}
     if (repository := (project := Project.here()).repository) is None:
         raise InputError("nightly records on a git branch. Run it inside your repository.")
     if flags["ref"] == "" or flags["output"] == "-":

@@ -17,7 +17,8 @@ import filelock
 from benchkit import cache, console
 from benchkit.boards.lock import whoami
 from benchkit.build.sources import child_environment
-from benchkit.config.project import HOME_VARIABLE, PACKAGE, Project
+from benchkit.config.fetching import BASE_URL
+from benchkit.config.project import HOME_VARIABLE, PACKAGE, Project, user_folder
 from benchkit.errors import BenchkitError, InputError, Status
 from benchkit.git import GitError, Repository
 from benchkit.paths import user_path
@@ -25,7 +26,9 @@ from benchkit.paths import user_path
 Flags = Mapping[str, str | bool | Sequence[str] | None]
 _PATHS = ("ssh_config", "output", "cache_dir")
 _FILES = ("manifest", "thresholds")
-_NOT_FOR_CRON = ("BENCHKIT_ENABLED", "BENCHKIT_BASE_URL")  # the latter may hold a password
+# These may hold a password. cron's line appears in `ps`, in the system's log and in its mail.
+_PRIVATE = (BASE_URL, "HF_ENDPOINT", "HF_TOKEN")
+_NOT_FOR_CRON = ("BENCHKIT_ENABLED", *_PRIVATE)
 _CRON_PATH = ("/usr/bin", "/bin")
 
 
@@ -69,16 +72,36 @@ def print_cron(repository: Repository, flags: Flags) -> Status:
         *("env", *(f"{name}={value}" for name, value in settings.items())),
         *(sys.executable, *apart, "-m", "benchkit", "nightly", *words_of(flags, repository)),
     ]
+    steps = [f"cd {shlex.quote(str(repository.root))}", shlex.join(command)]
+    if private := _save_private_settings(repository, command):
+        steps.insert(0, f". {shlex.quote(str(private))}")
+    # cron mails whatever is printed. So only a night that fails prints its part of the log.
     line = (
-        f"mkdir -p {shlex.quote(str(log.parent))} && "
-        f"(cd {shlex.quote(str(repository.root))} && {shlex.join(command)}) "
-        f">> {shlex.quote(str(log))} 2>&1"
+        f'log={shlex.quote(str(log))}; mkdir -p "$(dirname "$log")" && touch "$log" && '
+        f'n=$(wc -c < "$log") && ({" && ".join(steps)}) >> "$log" 2>&1 || '
+        '{ s=$?; echo "benchkit nightly failed with status $s"; '
+        'tail -c +$((n+1)) "$log"; exit $s; }'
     )
     if "\n" in line:
         raise InputError("a path or a flag holds a line break, which cron cannot take. Remove it.")
     print("0 4 * * * " + line.replace("%", "\\%"))  # cron ends a command at a bare %
-    console.notice("Add that with `crontab -e`. cron has no ssh-agent, so use keys that need none.")
+    console.notice(
+        "Add that with `crontab -e`, below a line `MAILTO=ADDRESS` for the mail of a failed night. "
+        "cron has no ssh-agent, so use keys that need none."
+    )
     return Status.OK
+
+
+def _save_private_settings(repository: Repository, command: Sequence[str]) -> Path | None:
+    """Write the mirror's settings to a file that only this user can read, and return its path."""
+    if not (settings := {name: os.environ[name] for name in _PRIVATE if os.environ.get(name)}):
+        return None
+    path = user_folder() / "cron" / f"{cache.key_of(str(repository.root), command)[:12]}.sh"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "w", opener=lambda name, how: os.open(name, how, 0o600)) as file:
+        file.writelines(f"export {name}={shlex.quote(value)}\n" for name, value in settings.items())
+    console.notice(f"The line reads {' and '.join(settings)} from {path}. Keep that file.")
+    return path
 
 
 @contextlib.contextmanager

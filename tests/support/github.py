@@ -12,6 +12,8 @@ HEAD = {"sha": "a" * 40, "ref": "faster", "repo": {"full_name": "fork/project"}}
 class FakeGitHub(Loopback):
     def __init__(self):
         self.comments, self.asked, self.head = [], [], dict(HEAD)
+        own = {"full_name": "owner/project", "default_branch": "main"}
+        self.base, self.events = {"sha": "b" * 40, "ref": "main", "repo": own}, []
         self.login, self.read_only = None, False  # a workflow's token has no login
         self.refusals = []  # (code, headers, message) for the next requests
         self.lost_answers = 0  # so many posts arrive, and are answered with a 502
@@ -20,6 +22,13 @@ class FakeGitHub(Loopback):
     def add(self, body, login):
         self.comments.append({"id": len(self.comments) + 1, "body": body, "user": {"login": login}})
         return self.comments[-1]
+
+    def add_event(self, kind, label, login, at):
+        event = {"id": len(self.events) + 1, "event": kind, "created_at": at}
+        self.events.append(event | {"label": {"name": label}, "actor": {"login": login}})
+
+    def pull_request(self):
+        return {"number": 7, "head": self.head, "base": self.base}
 
     def answer(self, method, url, body):
         path, query = urlsplit(url).path, parse_qs(urlsplit(url).query)
@@ -32,11 +41,12 @@ class FakeGitHub(Loopback):
         if path == "/user":
             return 200, {}, {"login": self.login}
         if path == "/repos/owner/project/pulls/7":
-            return (
-                200,
-                {},
-                {"number": 7, "head": self.head, "base": {"repo": {"full_name": "owner/project"}}},
-            )
+            return 200, {}, self.pull_request()
+        if path == "/repos/owner/project/pulls":
+            head = f"{self.head['repo']['full_name'].partition('/')[0]}:{self.head['ref']}"
+            return 200, {}, [self.pull_request()] * (query["head"] == [head])
+        if path == "/repos/owner/project/issues/7/events":
+            return 200, {}, self.events
         if method == "PATCH":
             found = self.comments[int(path.rpartition("/")[2]) - 1]
             found.update(body)

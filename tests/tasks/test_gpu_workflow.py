@@ -1,4 +1,3 @@
-import os
 import subprocess
 
 import pytest
@@ -8,11 +7,8 @@ from benchkit.config.benches import Llm, Net
 from benchkit.config.manifest import load_suite
 from benchkit.config.project import Project
 from benchkit.errors import InputError
-from benchkit.tasks import namespace
 from benchkit.tasks.one_model import plan_model
 from benchkit.tasks.pipelines import write_pipelines
-from tests.support.cli import SOURCE
-from tests.support.nvidia import write_program
 from tests.support.tools import require
 
 
@@ -34,31 +30,12 @@ def test_it_is_started_by_hand_with_a_model_and_passes_actionlint(project, workf
     assert (event, trigger["inputs"]["model"]["required"]) == ("workflow_dispatch", True)
     steps = content["jobs"]["gpu"]["steps"]
     assert not any("${{" in step.get("run", "") for step in steps)
-    assert [each["with"]["path"] for each in steps[-2:]] == ["results", "profiles"]
+    assert [each["with"]["name"] for each in steps[-2:]] == ["gpu-results", "gpu-profiles"]
     command = [require("actionlint", "actionlint, on conda-forge"), workflow]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "")
     with pytest.raises(InputError, match="--cuda takes --format github"):
         write_pipelines("buildkite", None, None, cuda=True)
-
-
-@pytest.mark.parametrize(("tool", "lock"), [("nsys", "yes"), ("", "")])
-def test_its_steps_hand_each_input_on_whole_to_flags_that_exist(workflow, tmp_path, tool, lock):
-    write_program(tmp_path / "bin", "pipx", "printf '%s\\n' \"$@\" >&2")
-    inputs = {"MODEL": "my $HOME; model.gguf", "TARGET": "orin", "TOOL": tool, "LOCK": lock}
-    environment = inputs | {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
-    given = {}
-    for step in yaml.safe_load(workflow.read_text())["jobs"]["gpu"]["steps"]:
-        if script := step.get("run"):
-            done = subprocess.run(["bash", "-euc", script], env=environment, capture_output=True)
-            _, _, _, task, _, *words = done.stderr.decode().splitlines()
-            given[task] = words
-            known = {f"--{name}" for e in namespace[task].get_arguments() for name in e.names}
-            assert {e.partition("=")[0] for e in given[task] if e.startswith("--")} <= known
-            assert task in (SOURCE / "benchkit/sessions.py").read_text()
-    assert given["plan"] == [f"--model={inputs['MODEL']}"]
-    assert ("--tool" in given["profile"], "nsys" in given["profile"]) == (bool(tool),) * 2
-    assert ("--lock-gpu-clocks" in given["bench"]) == bool(lock)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 from contextlib import closing
 
@@ -118,15 +119,28 @@ def test_a_fork_needs_an_approval_of_that_very_head(outputs, monkeypatch):
 
 
 def test_our_own_workflows_are_what_ci_writes_and_pass_actionlint(project):
-    write_pipelines("github", None, None)
     ours = SOURCE / ".github/workflows"
+    heading = (ours / "bench.yml").read_text().splitlines(keepends=True)[0]
+    outdated = project.write(".github/workflows/bench-comment.yml", heading)
+    write_pipelines("github", None, None)
+    assert not outdated.exists()
     for path in (project.root / ".github/workflows").iterdir():
         assert path.read_text() == (ours / path.name).read_text()
         jobs = yaml.safe_load(path.read_text())["jobs"].values()
-        assert not any("${{" in step.get("run", "") for job in jobs for step in job["steps"])
+        steps = [step for job in jobs for step in job.get("steps", ())]
+        assert not any("${{" in step.get("run", "") for step in steps)
     command = [require("actionlint", "actionlint, on conda-forge"), *ours.iterdir()]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "")
+
+
+def test_every_action_is_a_version_that_runs_on_node_24():
+    first = {"checkout": 5, "setup-python": 6, "upload-artifact": 6, "download-artifact": 7}
+    first["setup-micromamba"] = 3
+    files = [*SOURCE.glob("benchkit/report/pipelines/*.yml"), *SOURCE.glob(".github/*/*.yml")]
+    used = {e for path in files for e in re.findall(r"uses: \S+/(\S+)@v(\d+)", path.read_text())}
+    assert {name for name, version in used if int(version) >= first[name]} == set(first)
+    assert len(used) == len(first)
 
 
 def test_a_pipeline_of_ones_own_is_not_written_over(project):
@@ -139,7 +153,11 @@ def test_a_pipeline_of_ones_own_is_not_written_over(project):
 def test_buildkite_gets_a_step_for_each_board_and_skips_documents(project, monkeypatch, capsys):
     write_pipelines("buildkite", "out", None)
     steps = yaml.safe_load((project.root / "out/bench-steps.yml").read_text())["steps"]
-    found = [(s["agents"]["queue"], s["timeout_in_minutes"]) for s in steps if "depends_on" in s]
+    found = [
+        (s["agents"]["queue"], s["timeout_in_minutes"])
+        for s in steps
+        if "LIMIT" in s.get("env", ())
+    ]
     assert found == [("cortex-a55", 60), ("arm", 10)]
     for step in (each for each in steps if "command" in each):
         subprocess.run(

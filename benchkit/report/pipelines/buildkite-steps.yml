@@ -12,14 +12,34 @@ env:
 scripts:
   - &clone |
     work=$$(mktemp -d) && trap 'rm -rf "$$work"' EXIT
+    export GIT_LFS_SKIP_SMUDGE=1  # only a build needs the models
     git clone --quiet "$$BUILDKITE_REPO" "$$work/code" && cd "$$work/code" && git checkout --quiet "$$BASE"
   # The only step that runs a pull request's code. Its queue must hold no keys and no token.
   - &build |
-    git fetch --quiet origin "$$HEAD" && git checkout --quiet "$$HEAD" && git submodule update --quiet --init --recursive
-    build() { env -i PATH="$$PATH" HOME="$$HOME" pipx run nox -s build -- --target "$$TARGET" --manifest "$$MANIFEST" "$$@"; }
+    git fetch --quiet origin "$$HEAD" && git checkout --quiet "$$HEAD"
+    unset GIT_LFS_SKIP_SMUDGE
+    git submodule update --quiet --init --recursive
+    merge_base=$$(git merge-base "$$BASE" HEAD)
+    if git grep --quiet filter=lfs HEAD "$$merge_base" -- '*.gitattributes'; then
+      git lfs install --local && git lfs pull || { echo "The repository uses Git LFS. Install git-lfs on this agent, and check its access." >&2; exit 1; }
+      git lfs fetch origin "$$merge_base" || true  # the history can still judge
+    fi
+    # No build gets the tokens of Buildkite or GitHub. A fork's gets only the settings that are listed, if they hold no password.
+    build() {
+      set -- pipx run nox -s build -- --target "$$TARGET" --manifest "$$MANIFEST" "$$@"
+      for name in $$(awk 'BEGIN { for (name in ENVIRON) if (name ~ /^[A-Za-z0-9_]+$$/) print name }'); do
+        case $$REQUIRE:$$name in
+          *:BUILDKITE*|*:GITHUB_TOKEN|*:GH_TOKEN) ;;
+          host:*|*:PATH|*:HOME|*:USER|*:TMPDIR|*:LANG|*:LC_*|*:XDG_*|*:*_HOME|*:LD_LIBRARY_PATH|*:SSL_CERT_*|*:*_CA_BUNDLE|*:PIP_CERT) continue;;
+          *:*_PROXY|*:*_proxy|*:PIP_*INDEX_URL|*:HF_ENDPOINT|*:DOCKER_HOST|*:BENCHKIT_*) printenv "$$name" | grep -q '[@?]' || continue;;
+        esac
+        set -- -u "$$name" "$$@"
+      done
+      env "$$@"
+    }
     # A bench that does not build is listed in the bundle, and the others still run.
     build $${LADDER:+--threads-ladder "$$LADDER"} --output bundles/head || test -f "bundles/head/$$TARGET.tar.gz"
-    if [ "$$KIND" = pr ]; then build --ref "$$(git merge-base "$$BASE" HEAD)" --no-hwbench --output bundles/base || true; fi
+    if [ "$$KIND" = pr ]; then build --ref "$$merge_base" --no-hwbench --output bundles/base || true; fi
     buildkite-agent artifact upload "bundles/*/$$TARGET.tar.gz"
   # Runs the base's code, and takes only the bundle from the pull request.
   - &bench |
@@ -39,31 +59,51 @@ scripts:
       buildkite-agent artifact upload "results/$$TARGET.*.json"
     fi
     exit "$$status"
+  - &download |
+    results=$$work/results && mkdir "$$results"
+    case $$KIND in nightly|manual) TARGETS=$$TARGET;; esac
+    for target in $$(echo "$$TARGETS" | tr , ' '); do
+      buildkite-agent artifact download "results/*.json" "$$work" --step "bench-$$(echo "$$target" | tr . _)" || true
+    done
+  # Records one board's result, or shows what has arrived while other boards are still out.
+  - &publish |
+    if [ "$$KIND" != pr ]; then
+      status=0
+      pipx run nox -s append -- --results "$$results" --push || status=$$?
+      pipx run nox -s compare -- --results "$$results" --base HEAD --expect "$$TARGET" --out comment.md || status=$$?
+      buildkite-agent annotate --context "$$TARGET" < comment.md
+      exit "$$status"
+    fi
+    rm -f comment.md
+    # INCLUDE progress.sh
+    if [ -f comment.md ]; then buildkite-agent annotate < comment.md; fi
 
 steps:
   - block: "Run ${BENCH_HEAD}, from a fork, on the boards"
     key: approval
+    blocked_state: running  # otherwise a build that waits here counts as passed
     if: "'${BENCH_REQUIRE}' == 'ssh'"
 
   # BOARDS
   - wait: ~
     continue_on_failure: true
 
-  - label: gather
+  - label: verdict
+    if: "'${BENCH_KIND}' !~ /nightly|manual/"
+    # The pipeline's own status is also green for a build that measured nothing. This one is not.
+    notify:
+      - github_commit_status: { context: "${BENCH_CHECK:-benchkit-report}" }
     checkout: { skip: true }
     agents: { queue: benchkit-gather }
     timeout_in_minutes: 30
     command:
       - *clone
+      - *download
       - |
-        mkdir -p "$$work/results"; status=0
-        for target in $$(echo "$$TARGETS" | tr , ' '); do
-          buildkite-agent artifact download "results/*.json" "$$work" --step "bench-$$(echo "$$target" | tr . _)" || true
-        done
-        case $$KIND in nightly|manual) pipx run nox -s append -- --results "$$work/results" --push || status=$$?;; esac
+        status=0
         case $$KIND in
-          ladder|trial) pipx run nox -s report -- --results "$$work/results" --summary comment.md || status=$$?;;
-          *) pipx run nox -s compare -- --results "$$work/results" --base HEAD --expect "$$TARGETS" --out comment.md || status=$$?;;
+          pr) pipx run nox -s compare -- --results "$$results" --base HEAD --expect "$$TARGETS" --out comment.md || status=$$?;;
+          *) pipx run nox -s report -- --results "$$results" --summary comment.md || status=$$?;;
         esac
         buildkite-agent annotate < comment.md
         if [ -n "$$PR" ]; then pipx run nox -s comment -- --pr "$$PR" --update; fi

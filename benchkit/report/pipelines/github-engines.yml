@@ -22,7 +22,7 @@ jobs:
       matrix: ${{ steps.plan.outputs.matrix }}
       jobs: ${{ steps.plan.outputs.jobs }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with: { persist-credentials: false }
       - id: plan
         run: pipx run nox -s plan -- --model-set <model-set>
@@ -46,15 +46,16 @@ jobs:
       SCENARIO: ${{ matrix.scenario }}
       CONTEXT: ${{ matrix.context }}
     steps:
-      - uses: actions/checkout@v4
-        with: { persist-credentials: false }
+      # INCLUDE github-hook-check.yml
+      - uses: actions/checkout@v6
+        with: { lfs: true, persist-credentials: false }
       - run: |
           pipx run nox -s engines -- --runner-label "$LABEL" --target "$TARGET" --model "$MODEL" --subject "${SUBJECTS:-benchkit}" \
             ${GPU_MODEL:+--gpu-model "$GPU_MODEL"} ${SCENARIO:+--scenario "$SCENARIO"} ${CONTEXT:+--context "$CONTEXT"} \
-            --no-record --output results
+            --no-record --output "$RUNNER_TEMP/results"
       - if: always()
-        uses: actions/upload-artifact@v4
-        with: { name: "engines-${{ matrix.id }}", path: results }
+        uses: actions/upload-artifact@v6
+        with: { name: "engines-${{ matrix.id }}", path: "${{ runner.temp }}/results" }
 
   report:
     needs: [plan, engines]
@@ -62,11 +63,11 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 20
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with: { persist-credentials: false }
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with: { pattern: "engines-*", path: "${{ runner.temp }}/results" }
       - run: pipx run nox -s report -- --results "$RUNNER_TEMP/results" --expect <model-set> --require-quality --summary engines.md
       - if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with: { name: report, path: engines.md }

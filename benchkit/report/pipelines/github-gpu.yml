@@ -1,5 +1,5 @@
 name: gpu
-run-name: ${{ inputs.model }} on ${{ inputs.target }}
+run-name: gpu on ${{ inputs.target }}
 
 on:
   workflow_dispatch:
@@ -32,28 +32,32 @@ jobs:
     runs-on: [self-hosted, "${{ inputs.target }}"]
     timeout-minutes: 120
     env:
-      MODEL: ${{ inputs.model }}
       TARGET: ${{ inputs.target }}
       TOOL: ${{ inputs.profile != 'kernels' && inputs.profile || '' }}
       LOCK: ${{ inputs.lock_clocks && 'yes' || '' }}
     steps:
-      - uses: actions/checkout@v4
-        with: { persist-credentials: false }
+      # INCLUDE github-hook-check.yml
+      - uses: actions/checkout@v6
+        with: { lfs: true, persist-credentials: false }
+      # A URL may hold a token. The log would show it in `env`, and `ps` on a command line.
       - name: Make a suite of the model
-        run: pipx run nox -s plan -- --model="$MODEL" > gpu-suite.toml
+        run: |
+          umask 077
+          python3 -c 'import json, sys; print(json.load(sys.stdin)["inputs"]["model"])' < "$GITHUB_EVENT_PATH" |
+            pipx run nox -s plan -- --model=- > "$RUNNER_TEMP/gpu-suite.toml"
         env: { PIP_QUIET: "1" }  # nox may have pip install benchkit first, which would print into the file
       - name: Measure
         run: |
-          pipx run nox -s bench -- --target="$TARGET" --require-host --manifest gpu-suite.toml --runtime cuda \
-            ${LOCK:+--lock-gpu-clocks} --no-record --output results
+          pipx run nox -s bench -- --target="$TARGET" --require-host --manifest "$RUNNER_TEMP/gpu-suite.toml" --runtime cuda \
+            ${LOCK:+--lock-gpu-clocks} --no-record --output "$RUNNER_TEMP/results"
       - name: Profile
         if: inputs.profile != 'none'
         run: |
-          pipx run nox -s profile -- --target="$TARGET" --require-host --manifest gpu-suite.toml --runtime cuda \
-            ${LOCK:+--lock-gpu-clocks} --bench model ${TOOL:+--tool "$TOOL"} --output profiles
+          pipx run nox -s profile -- --target="$TARGET" --require-host --manifest "$RUNNER_TEMP/gpu-suite.toml" --runtime cuda \
+            ${LOCK:+--lock-gpu-clocks} --bench model ${TOOL:+--tool "$TOOL"} --output "$RUNNER_TEMP/profiles"
       - if: always()
-        uses: actions/upload-artifact@v4
-        with: { name: gpu-results, path: results }
+        uses: actions/upload-artifact@v6
+        with: { name: gpu-results, path: "${{ runner.temp }}/results" }
       - if: always() && inputs.profile != 'none'
-        uses: actions/upload-artifact@v4
-        with: { name: gpu-profiles, path: profiles }
+        uses: actions/upload-artifact@v6
+        with: { name: gpu-profiles, path: "${{ runner.temp }}/profiles" }

@@ -1,11 +1,13 @@
 """The tasks that run many boards, and look after them."""
 
 # ruff: noqa: A002
+import sys
+
 from invoke.context import Context
 
 from benchkit.errors import InputError, Status
 from benchkit.tasks.flags import task, task_with
-from benchkit.tasks.shared_flags import BOARD, Flags
+from benchkit.tasks.shared_flags import BOARD, FETCHING, Flags
 
 HELP = {
     "nightly.target": "A board to measure; repeat it. Default: every target that is given a host.",
@@ -27,8 +29,9 @@ HELP = {
     "doctor.cuda": "Check its GPUs, driver and toolkit instead. Builds nothing.",
     "doctor.json": "With --cuda: print a line of JSON for each target; the findings go to stderr.",
     "export": "With --cuda: shell or github. Hands the architecture and toolkit to your own build.",
-    "model": "Print a manifest of this one catalog id, URL or file instead.",
+    "model": "Print a manifest of this one catalog id, URL or file instead. - reads it from stdin.",
     "ci.cuda": "Write the workflow that is started by hand, for one model on a GPU, instead.",
+    "runner_hook": "Print the script that keeps forks' workflows off a GitHub runner, instead.",
     "to": "The folder to write in. Default: .github/workflows, or .buildkite.",
 }
 
@@ -36,7 +39,8 @@ HELP = {
 @task_with(
     "target= ref= print_cron ssh_config= manifest= filter= samples= timeout= cpu_governor= resume",
     "cleanup no_smoke no_hwbench tolerance= thresholds= output= no_push data_branch= remote=",
-    "no_fetch cache_dir= gpu= lock_gpu_clocks",
+    FETCHING,
+    "gpu= lock_gpu_clocks",
 )
 def nightly(flags: Flags) -> Status:
     """Measure, check, record and push every board at once. Exits 3 if a gate fails.
@@ -91,7 +95,7 @@ def plan(
     if model is not None:
         if format or fleet or event or model_set or summary:
             raise InputError("--model goes with no other flag. Leave them out.")
-        return plan_model(model)
+        return plan_model(sys.stdin.readline() if model == "-" else model)
     if summary == "-":
         raise InputError("--summary needs a file here, as the matrix goes to stdout. Give one.")
     return plan_jobs(format or "github", fleet, event, model_set, summary)
@@ -105,11 +109,16 @@ def ci(
     fleet: str | None = None,
     model_set: str | None = None,
     cuda: bool = False,
+    runner_hook: bool = False,
 ) -> Status:
     """Write the pipelines that run the fleet, a model set, or a GPU from a CI system.
 
     Example: invoke ci --format github --to .github/workflows
     """
-    from benchkit.tasks.pipelines import write_pipelines
+    from benchkit.tasks.pipelines import print_runner_hook, write_pipelines
 
+    if runner_hook:
+        if format not in (None, "github") or to or fleet or model_set or cuda:
+            raise InputError("--runner-hook goes with no other flag. Leave them out.")
+        return print_runner_hook()
     return write_pipelines(format, to, fleet, model_set, cuda)

@@ -1,0 +1,150 @@
+# Written by `invoke ci`, which writes over it. Remove this line to make it your own.
+name: bench board
+
+# The jobs of one board. bench.yml calls this once for each.
+on:
+  workflow_call:
+    inputs:
+      board: { description: "The board's line of the matrix, as JSON", required: true, type: string }
+      plan: { description: "The outputs of the job that plans, as JSON", required: true, type: string }
+
+env:
+  TARGET: ${{ fromJSON(inputs.board).target }}
+  KIND: ${{ fromJSON(inputs.plan).kind }}
+  BASE: ${{ fromJSON(inputs.plan).base }}
+
+jobs:
+  # The only job that runs a pull request's code. Its machine must hold no secrets.
+  build:
+    if: fromJSON(inputs.plan).built_by == ''
+    runs-on: ${{ fromJSON(inputs.board).builder }}
+    timeout-minutes: 60
+    permissions: { contents: read }
+    env:
+      MANIFEST: ${{ fromJSON(inputs.board).manifest }}
+      HEAD: ${{ fromJSON(inputs.plan).head }}
+      LADDER: ${{ fromJSON(inputs.plan).ladder }}
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          ref: ${{ env.HEAD }}
+          fetch-depth: 0
+          submodules: recursive
+          lfs: true
+          persist-credentials: false
+      # The checkout has only the head's LFS files, and the build gets no token to fetch others.
+      - name: Fetch the merge base's Git LFS files
+        if: env.KIND == 'pr'
+        run: |
+          # shellcheck disable=SC2016
+          helper='!f() { echo username=x-access-token; echo "password=$GITHUB_TOKEN"; }; f'
+          git -c "credential.$GITHUB_SERVER_URL.helper=$helper" lfs fetch origin "$(git merge-base "$BASE" HEAD)"
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+        continue-on-error: true  # the history can still judge
+      - name: Build
+        run: pipx run nox -s build -- --target "$TARGET" --manifest "$MANIFEST" ${LADDER:+--threads-ladder "$LADDER"} --output "$RUNNER_TEMP/bundles/head"
+      - name: Build the merge base
+        if: ${{ !cancelled() && env.KIND == 'pr' }}
+        run: pipx run nox -s build -- --target "$TARGET" --manifest "$MANIFEST" --ref "$(git merge-base "$BASE" HEAD)" --no-hwbench --output "$RUNNER_TEMP/bundles/base"
+        continue-on-error: true  # the history can still judge
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v6
+        with: { name: "bundle-${{ env.TARGET }}", path: "${{ runner.temp }}/bundles", retention-days: 3 }
+
+  # Runs the base's code, and takes only the bundle from the pull request.
+  # A fork's workflow can call this file too, which is why the event is checked.
+  bench:
+    needs: build
+    if: ${{ !cancelled() && contains(fromJSON('["schedule", "workflow_dispatch", "workflow_run"]'), github.event_name) }}
+    runs-on: ${{ fromJSON(inputs.board).runner }}
+    timeout-minutes: ${{ fromJSON(inputs.board).minutes }}
+    permissions: { actions: read, contents: read }
+    env:
+      ORIGIN: ${{ fromJSON(inputs.plan).origin }}
+      REQUIRE: ${{ fromJSON(inputs.plan).require }}
+      LIMIT: ${{ fromJSON(inputs.board).seconds }}
+    steps:
+      # Any pull request can add a workflow that asks for this runner. Only the runner can refuse it.
+      - name: Check that this runner refuses pull requests' workflows
+        if: runner.environment == 'self-hosted' && runner.os != 'Windows'
+        run: |
+          if [ "$BENCHKIT_RUNNER_HOOK" != passed ]; then
+            echo "::error::This runner would also run a fork's own workflow. Install the hook that 'benchkit ci --runner-hook' prints."
+            exit 1
+          fi
+      - uses: actions/checkout@v6
+        with: { ref: "${{ env.BASE }}", fetch-depth: 0 }
+      # The runner empties its temporary folder for each job, so no file there is an earlier run's.
+      - id: bundle
+        uses: actions/download-artifact@v7
+        with:
+          name: bundle-${{ env.TARGET }}
+          path: ${{ runner.temp }}/bundles
+          run-id: ${{ fromJSON(inputs.plan).built_by || github.run_id }}
+          github-token: ${{ github.token }}
+      - if: env.KIND == 'pr'
+        run: |
+          if [ -f "$RUNNER_TEMP/bundles/base/$TARGET.tar.gz" ]; then set -- --base-bundle "$RUNNER_TEMP/bundles/base"; fi
+          pipx run nox -s bench -- --target "$TARGET" "--require-$REQUIRE" --timeout "$LIMIT" --bundle "$RUNNER_TEMP/bundles/head" \
+            --origin pr --no-record --output "$RUNNER_TEMP/results" --compare --no-gate --base "$BASE" "$@"
+      - if: env.KIND != 'pr'
+        run: |
+          if [ "$ORIGIN" = nightly ]; then LIMIT=$((LIMIT / 2)); fi  # the rest is the gates'
+          pipx run nox -s bench -- --target "$TARGET" "--require-$REQUIRE" --timeout "$LIMIT" --bundle "$RUNNER_TEMP/bundles/head" \
+            --origin "$ORIGIN" --no-record --output "$RUNNER_TEMP/results" --samples 5
+      - if: ${{ !cancelled() && env.KIND == 'nightly' && steps.bundle.outcome == 'success' }}
+        run: pipx run nox -s smoke -- --target "$TARGET" --require-host --timeout $((LIMIT / 4)) --bundle "$RUNNER_TEMP/bundles/head" --output "$RUNNER_TEMP/results"
+      - if: ${{ !cancelled() && env.KIND == 'nightly' && steps.bundle.outcome == 'success' }}
+        run: |
+          pipx run nox -s hwbench -- --target "$TARGET" --require-host --timeout $((LIMIT / 4)) --bundle "$RUNNER_TEMP/bundles/head" \
+            --origin nightly --no-record --output "$RUNNER_TEMP/results" --assert
+      - if: always()
+        uses: actions/upload-artifact@v6
+        with: { name: "results-${{ env.TARGET }}", path: "${{ runner.temp }}/results" }
+
+  record:
+    needs: bench
+    if: ${{ !cancelled() && contains(fromJSON('["nightly", "manual"]'), fromJSON(inputs.plan).kind) }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    permissions: { contents: write }
+    steps:
+      - uses: actions/checkout@v6
+        with: { ref: "${{ env.BASE }}", fetch-depth: 0 }
+      # Unlike a name, a pattern may match nothing. `compare` then says which board is missing.
+      - uses: actions/download-artifact@v7
+        with: { pattern: "results-${{ env.TARGET }}", merge-multiple: true, path: "${{ runner.temp }}/results" }
+      - run: mkdir -p "$RUNNER_TEMP/results" && pipx run nox -s append -- --results "$RUNNER_TEMP/results" --push
+      - if: ${{ !cancelled() }}
+        run: pipx run nox -s compare -- --results "$RUNNER_TEMP/results" --base HEAD --expect "$TARGET" --out comment.md
+
+  # Posts what has arrived while other boards are still out. bench.yml gives the verdict.
+  progress:
+    needs: bench
+    if: ${{ !cancelled() && fromJSON(inputs.plan).kind == 'pr' && contains(fromJSON(inputs.plan).targets, ',') }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    permissions: { contents: read, pull-requests: write }
+    concurrency: bench-progress-${{ github.run_id }}  # two at once would post two comments
+    env:
+      TARGETS: ${{ fromJSON(inputs.plan).targets }}
+      PR: ${{ fromJSON(inputs.plan).pr }}
+    steps:
+      - uses: actions/checkout@v6
+        with: { ref: "${{ env.BASE }}", fetch-depth: 0 }
+      - uses: actions/download-artifact@v7
+        with: { pattern: "results-*", merge-multiple: true, path: "${{ runner.temp }}/results" }
+      - run: |
+          results=$RUNNER_TEMP/results
+          arrived='' waiting=''
+          for target in $(echo "$TARGETS" | tr , ' '); do
+            if [ -f "$results/$target.json" ]; then arrived=$arrived,$target; else waiting="$waiting, $target"; fi
+          done
+          if [ -n "$arrived" ] && [ -n "$waiting" ]; then
+            pipx run nox -s compare -- --results "$results" --base HEAD --expect "${arrived#,}" --out arrived.md || test -f arrived.md
+            { printf '**No verdict yet: waiting for %.600s.** These are the boards so far.\n\n' "${waiting#, }"; cat arrived.md; } > comment.md
+            if [ -n "$PR" ]; then pipx run nox -s comment -- --pr "$PR" --update; fi
+          fi
+        env:
+          GITHUB_TOKEN: ${{ github.token }}

@@ -1,0 +1,108 @@
+"""The programs that the generated pipelines call, as `python -m tests.support.ci_tools NAME ...`.
+
+`pipx` runs the real benchkit, except to build and to measure. A bundle is then the commit's file
+`seconds`, and measuring reports that number, so that a test can make a commit slower.
+"""
+
+import json
+import os
+import shutil
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+
+from benchkit.git import Repository
+from tests.support.cli import SOURCE, git
+
+_FAKED = ("build", "bench", "smoke", "hwbench", "profile")
+
+
+def install(folder):
+    """Write the programs into `folder`, and return the PATH that finds them."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in ("pipx", "gh", "buildkite-agent"):
+        (folder / name).write_text(
+            f"#!/bin/sh\nPYTHONPATH='{SOURCE}' exec '{sys.executable}' -P "
+            f"-m tests.support.ci_tools '{folder}' {name} \"$@\"\n"
+        )
+        (folder / name).chmod(0o755)
+    (folder / "calls").touch()
+    return f"{folder}{os.pathsep}{os.environ['PATH']}"
+
+
+def calls(folder, *start):
+    """Return the calls so far whose words start with these."""
+    found = map(json.loads, (folder / "calls").read_text().splitlines())
+    return [each for each in found if each["words"][: len(start)] == list(start)]
+
+
+def _value(words, flag):
+    return words[words.index(flag) + 1] if flag in words else None
+
+
+def _build(words):
+    commit = git(".", "rev-parse", _value(words, "--ref") or "HEAD")
+    folder = Path(_value(words, "--output"))
+    folder.mkdir(parents=True, exist_ok=True)
+    tree = Path.cwd()
+    if "--ref" in words:
+        tree = Repository(tree).export(commit, folder.parent.parent)
+    bundle = {"commit": commit, "seconds": float((tree / "seconds").read_text())}
+    (folder / f"{_value(words, '--target')}.tar.gz").write_text(json.dumps(bundle))
+
+
+def _bench(words):
+    from tests.support.results import make_result
+
+    target = _value(words, "--target")
+    bundle = json.loads(Path(_value(words, "--bundle"), f"{target}.tar.gz").read_text())
+    started = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    result = make_result(target=target, origin=_value(words, "--origin"), started=started, **bundle)
+    (folder := Path(_value(words, "--output"))).mkdir(parents=True, exist_ok=True)
+    (folder / f"{target}.json").write_bytes(result.to_json())
+
+
+def _pipx(task, *words):
+    from benchkit.tasks import main, namespace  # slow, and the other programs do without it
+
+    if task not in _FAKED:
+        sys.argv = ["benchkit", task, *words]
+        main()
+        return
+    known = {f"--{name}" for each in namespace[task].get_arguments() for name in each.names}
+    assert {each.partition("=")[0] for each in words if each.startswith("--")} <= known
+    if task == "build":
+        _build(words)
+    elif task == "bench" and "--bundle" in words:
+        _bench(words)
+
+
+def _buildkite_agent(folder, *words):
+    store = folder / "artifacts" / (_value(words, "--step") or os.environ["BUILDKITE_STEP_KEY"])
+    if words[0] == "artifact":
+        source, to = (Path.cwd(), store) if words[1] == "upload" else (store, Path(words[3]))
+        found = list(source.glob(words[2]))
+        for path in found:
+            (copy := to / path.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)
+        sys.exit(words[1] == "download" and not found)
+    if words[0] == "pipeline":
+        shutil.copyfile(words[2], folder / "uploaded.yml")
+    else:
+        (folder / "annotation.md").write_text(sys.stdin.read())
+
+
+def _run(folder, name, *words):
+    if name == "pipx":
+        assert (words[:3], words[4]) == (("run", "nox", "-s"), "--")
+        words = (words[3], *words[5:])
+    with (folder / "calls").open("a") as file:
+        print(json.dumps({"words": [name, *words], "env": dict(os.environ)}), file=file)
+    if name == "pipx":
+        _pipx(*words)
+    elif name == "buildkite-agent":
+        _buildkite_agent(folder, *words)
+
+
+if __name__ == "__main__":
+    _run(Path(sys.argv[1]), *sys.argv[2:])
