@@ -56,8 +56,7 @@ def _read(path: Path) -> Acceptance:
     names, targets = table.strings("names"), table.strings("targets")
     if not (names or targets):
         raise table.error("names", "missing. Name benches, or under `targets` boards to retire.")
-    if not (reason := table.require("reason", str).strip()):
-        raise table.error("reason", "it is empty. Say why the change is intended.")
+    reason = table.require("reason", str).strip()
     return Acceptance(path.name, str(day), reason[:MAX_REASON], names, targets)
 
 

@@ -139,7 +139,7 @@ class Referee:
         row = rows.row_of(key, metric, verdict, earlier=earlier)
         if paired := self._paired(board, key, given, row):
             row, since = paired, (self.base.commit, self.base.day)
-        elif earlier and (lost := rows.unit_change(key, earlier, metric)):
+        elif earlier and row.before is None and (lost := rows.unit_change(key, earlier, metric)):
             board.lost.append(self._marked(lost[0], result, *since))
             return
         elif verdict.reason == rule.NO_HISTORY:

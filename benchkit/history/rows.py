@@ -10,13 +10,14 @@ from benchkit.analysis.comparison import HISTORY, PAIRS, REPEATS, Board, Mishap,
 from benchkit.analysis.verdict import IMPROVED, REGRESSED, SIMILAR, UNJUDGED, Verdict
 from benchkit.readings import is_secondary
 from benchkit.result import Metric, Problem, Result
+from benchkit.units import UNKNOWN_DIRECTION
 
 EMULATED_NOTE = "It ran emulated: outputs were checked, and times are not judged."
 EMULATED = Verdict(UNJUDGED, None, None, "an emulated time is not the board's speed")
 _NEW_WORKLOAD = "its workload (model, inputs or arguments) changed"
 _NO_DIRECTION = (
-    'which way is better is not known. State it as `better = "higher"` or "lower" in a '
-    '[[bench.metric]], or as "better" in its JSON line'
+    "its direction is unknown. Give `better` as higher or lower, in a [[bench.metric]] with its "
+    "name or in its JSON line"
 )
 
 
@@ -47,13 +48,13 @@ def is_checked(metric: Metric) -> bool:
 
 
 def has_direction(metric: Metric) -> bool:
-    return _labels(metric).get("direction") != "unknown"
+    return _labels(metric).get("direction") != UNKNOWN_DIRECTION["direction"]
 
 
 def unit_change(name: str, earlier: Metric, now: Metric) -> list[Mishap]:
     """Return a speed as lost if it has another unit, as the two values cannot be compared."""
-    if is_speed(name, earlier.unit) and len({earlier.unit, now.unit} - {""}) > 1:
-        return [Mishap(name, f"its unit was {earlier.unit}, and is {now.unit}")]
+    if is_speed(name, earlier.unit) and earlier.unit != now.unit:
+        return [Mishap(name, f"its unit was {earlier.unit or 'none'}, and is {now.unit or 'none'}")]
     return []
 
 

@@ -42,11 +42,9 @@ class Night:
         found = self.readings.get(name)
         if found is None or found.disturbed or found.labels.disturbed:  # inline, for speed
             return None
-        if found.unit != metric.unit and found.unit and metric.unit:
-            return None
-        if self.is_continued:
-            return found.value
-        if found.workload != metric.workload:
+        if self.is_continued:  # imported history may have no units
+            return found.value if found.unit in ("", metric.unit) else None
+        if found.workload != metric.workload or found.unit != metric.unit:
             return None
         labels = found.labels
         is_plain = labels.threads is None and "toolchain" not in metric.labels

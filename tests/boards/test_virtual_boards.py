@@ -143,7 +143,10 @@ def test_a_newcomer_goes_from_init_to_a_nightly_that_cleans_up(checkout, board):
     assert "a matmul is right" in report
     assert not re.search("warning|FAULT", report), report
 
-    checkout.invoke("nightly", "--samples", 1, "--no-hwbench", "--cleanup", *reach)
+    night = checkout.invoke(
+        "nightly", "--samples", 1, "--no-hwbench", "--cleanup", *reach, status=3
+    )
+    assert "Nothing was compared, so this is not a pass\n1 of 1 boards ran" in night.stdout
     (run,) = checkout.runs()
     assert (run["origin"], run["target"], run["complete"]) == ("nightly", "shelf", True)
     assert TINY_TIME in run["metrics"]

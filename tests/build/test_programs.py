@@ -47,6 +47,7 @@ def test_a_change_to_external_data_alone_is_lowered_again(checkout, model):
 @pytest.mark.usefixtures("model")
 def test_a_warm_build_hashes_no_model(checkout, monkeypatch):
     first = build(checkout)
+    monkeypatch.setattr(cache, "ALWAYS_HASHED_BYTES", 0)  # so that this model counts as large
     monkeypatch.setattr(cache, "file_digest", lambda path: pytest.fail(f"hashed {path}"))
     assert build(checkout) == first
 

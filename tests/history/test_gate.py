@@ -1,6 +1,7 @@
 """What the gate says of results that are held against a history."""
 
 import json
+import random
 from dataclasses import replace
 
 import pytest
@@ -151,7 +152,7 @@ def test_a_change_cannot_loosen_its_own_thresholds(checkout, base, loosened, kin
 
 
 def test_a_noisy_bench_passes_and_says_how_little_it_guards(checkout, base):
-    values = [0.010, 0.013] * 6
+    values = random.Random(1).choices([0.010, 0.013], k=30)
     branch_of(checkout).append_all([run(seconds(v), n + 1, base) for n, v in enumerate(values)])
     comparison = compare(checkout, run(seconds(0.018)))
     assert kinds(comparison) == []
@@ -203,7 +204,7 @@ def test_accept_needs_a_name_and_a_real_reason(checkout, flags):
 
 def test_a_faulty_acceptance_is_named(checkout):
     checkout.write("manifests/accepted/mine.toml", 'date = 2026-01-01\nnames = ["a"]\nreason = " "')
-    with pytest.raises(InputError, match=r"mine.toml: reason: it is empty"):
+    with pytest.raises(InputError, match=r"mine.toml: reason: is empty"):
         read_policy(Project(checkout.root), None)
 
 

@@ -73,6 +73,8 @@ class VirtualBoard:
         self._write_initramfs()
         forward = f"hostfwd=tcp:127.0.0.1:{self._port}-10.0.2.15:22"
         command = (
+            # So that it ends with the tests, even if they are killed.
+            *(require("setpriv", "util-linux"), "--pdeathsig", "KILL"),
             *(require(model.program, model.package), "-M", "virt", "-m", "512"),
             *("-cpu", model.cpu, "-smp", str(model.cores), "-nodefaults", "-display", "none"),
             *("-kernel", model.image.folder / "kernel", "-initrd", folder / "initramfs"),
