@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from statistics import median
 from typing import NamedTuple
 
-from benchkit.analysis.levels import usual_move
-from benchkit.analysis.rule import doubt
+from benchkit.analysis.rule import doubt, noise_of
 from benchkit.analysis.thresholds import Floor
 
 _LATEST = 2  # nights that have to agree. The rule for one value covers the first.
@@ -33,7 +32,7 @@ def lasting_change(values: Sequence[float], sign: int, floor: Floor, k: float) -
     costs = [sign * math.log(each) for each in values]
     if len(costs) <= _LATEST or (now := min(costs[-_LATEST:])) <= min(costs):
         return None
-    earlier, noise = costs[:-_LATEST], k * usual_move(costs)
+    earlier, noise = costs[:-_LATEST], noise_of(costs, k)
     found: tuple[float, float] | None = None
     for end in range(1, len(earlier) + 1):
         nights = earlier[max(end - _LEVEL_NIGHTS, 0) : end]

@@ -42,13 +42,7 @@ def judge(
             baseline or 0.0, value, sign, limits.floor(metric), unit or unit_of(metric)
         )
     costs = [sign * math.log(each) for each in past if each]
-    move = usual_move(costs)
-    freak = max((each for each in freaks(costs) if each < _LARGEST_FREAK), default=0.0)
-    noise = max(
-        limits.strictest_k * move,
-        min(_UNREST * unrest(costs), _MOST_FOR_UNREST),
-        min(_FREAK_ROOM * freak, _MOST_FOR_FREAKS),
-    )
+    noise = noise_of(costs, limits.strictest_k)
     case = _Case(metric, sign, sign * math.log(value), noise, len(costs), limits)
     # A last run that is further off than the threshold may have begun a new level.
     settled, last = levels(costs, case.limit(sign * math.log(baseline)))
@@ -56,6 +50,16 @@ def judge(
         runs = f"the level of {settled.runs} recent runs" if settled.runs > 1 else "the last run"
         return case.against(settled, runs)
     return _after_jump(case, settled, last, costs[-_RANGE_RUNS - 1 : -1])
+
+
+def noise_of(costs: Sequence[float], k: float) -> float:
+    """Return the largest cost that this series' own noise explains."""
+    freak = max((each for each in freaks(costs) if each < _LARGEST_FREAK), default=0.0)
+    return max(
+        k * usual_move(costs),
+        min(_UNREST * unrest(costs), _MOST_FOR_UNREST),
+        min(_FREAK_ROOM * freak, _MOST_FOR_FREAKS),
+    )
 
 
 def doubt(runs: int) -> float:

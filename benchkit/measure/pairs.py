@@ -96,7 +96,7 @@ class Contest:
     head_fault: Problem | None = None
     metric: str | None = None  # only this one, which need not be a speed
     unpaired: dict[str, str] = field(default_factory=dict)  # why, by metric
-    lost: set[str] = field(default_factory=set)  # those of them that the base has a value for
+    lost: set[str] = field(default_factory=set)  # those of them that may be worse than at the base
     base_samples: list[Sample] = field(default_factory=list)
     renames: Renames = field(default_factory=Renames)
 
@@ -258,13 +258,20 @@ def _take_pair(
         elif why := _no_ratio(was, now):
             if name not in contest.tracks:
                 contest.unpaired.setdefault(name, why)
-                if was and was.value > 0:
+                if was and _may_be_worse(was, now):
                     contest.lost.add(name)
         elif name not in contest.unpaired:
             if name not in contest.tracks:
                 limits = bounds(name, before[name].value)
                 contest.tracks[name] = Track(after[name].better, limits, alpha=alpha / len(after))
             contest.tracks[name].add(before[name].value, after[name].value, ratio)
+
+
+def _may_be_worse(base: Metric, head: Metric | None) -> bool:
+    """Return whether a metric that has no ratio is not plainly as good as the base's."""
+    if head is None or head.unit != base.unit:
+        return True
+    return head.value != base.value and not (head.better == "higher" and head.value > base.value)
 
 
 def _no_ratio(base: Metric | None, head: Metric | None) -> str | None:

@@ -141,7 +141,8 @@ def test_a_bundle_needs_no_build_and_keeps_when_and_the_choice_of_gate(checkout)
     assert ["command.night.evaltime.pass" in each["metrics"] for each in checkout.runs()] == [0, 1]
     assert "turns hwbench off" in checkout.invoke("hwbench", "--bundle", one).stderr
     suite(checkout, "hwbench = false\n", night)
-    checkout.invoke("nightly", "--target", "local", "--samples", 1, "--no-push")
+    flags = "--target", "local", "--samples", 1, "--no-push"
+    assert "this is not a pass" in checkout.invoke("nightly", *flags, status=3).stdout
     assert [each["task"] for each in checkout.runs()[2:]] == ["bench"]
 
 
@@ -177,7 +178,7 @@ def test_ab_passes_over_no_metric_and_no_untracked_program_in_silence(checkout):
     done = checkout.invoke("ab", "--base", "HEAD", status=3)
     assert "command.a.old.pass: only the base gives it" in done.stdout
     assert "the base gives it in Mreq/s, and the head in kreq/s" in done.stdout
-    assert "it went from 0 to 5" in done.stdout
+    assert "LOST command.a.errors.pass: it went from 0 to 5" in done.stdout
     assert "FAILED command.new.pass" in done.stdout
     assert "FAILED command.twin.pass: it gives net.m.evaltime.pass" in done.stdout
     assert "its command.b.fps.pass fell from 30 to 0" in done.stdout

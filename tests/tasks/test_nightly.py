@@ -167,10 +167,11 @@ def test_crons_line_fetches_and_measures_the_remotes_commit(clone, sshd, tmp_pat
     assert "%" not in line.replace("\\%", "")
     stray = checkout.write("tomlkit.py", shadow)
     command = ["/bin/sh", "-c", line.removeprefix("0 4 * * * ").replace("\\%", "%")]
-    assert (
-        subprocess.run(command, env={"HOME": str(tmp_path)}, stdin=subprocess.DEVNULL).returncode
-        == 0
+    first = subprocess.run(
+        command, env={"HOME": str(tmp_path)}, stdin=subprocess.DEVNULL, capture_output=True
     )
+    assert first.returncode == 3
+    assert b"not a pass\n1 of 1 boards ran their whole suite" in first.stdout + first.stderr
     stray.unlink()
     (run,) = checkout.runs("origin/bench-data")
     assert (run["commit"], run["dirty"], "matmul.8x8x8.evaltime.f32" in run["metrics"]) == (
@@ -191,7 +192,7 @@ def test_crons_line_names_no_remote_that_the_clone_lacks(checkout):
 def test_the_summary_says_what_regressed(checkout, sshd):
     add_board(checkout, "pi", sshd)
     checkout.commit()
-    nightly(checkout, *QUICK, "--output", "out")
+    nightly(checkout, *QUICK, "--output", "out", status=3)  # it has no history
     run = saved(checkout, "pi")
     run["metrics"][TINY_TIME]["value"] /= 50
     checkout.write("out/pi.json", json.dumps(run | {"id": "faster"}))
