@@ -36,7 +36,7 @@ def lasting_change(values: Sequence[float], sign: int, floor: Floor, k: float) -
     found: tuple[float, float] | None = None
     for end in range(1, len(earlier) + 1):
         nights = earlier[max(end - _LEVEL_NIGHTS, 0) : end]
-        if (level := median(nights)) >= now or (found and level >= found[0]):
+        if (level := median(nights)) >= now or (found and level > found[0]):
             continue
         share = floor.at(math.exp(sign * level))
         least = sign * math.log(max(1 + sign * share, 1e-9))

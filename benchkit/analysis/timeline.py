@@ -45,9 +45,9 @@ class Series:
         """Return the day that its workload changed, with the values before and after."""
         if self.follows is None:
             return None
-        day, old = self.stamps[0].day, self.follows
-        before = [v for at, v in zip(old.stamps, old.values, strict=True) if at.day <= day]
-        return day, (before or old.values[:1])[-1], self.values[0]
+        ended = self.follows.stamps[-1].day
+        first = next((n for n, each in enumerate(self.stamps) if each.day >= ended), -1)
+        return self.stamps[first].day, self.follows.values[-1], self.values[first]
 
     @property
     def is_emulated_time(self) -> bool:

@@ -27,10 +27,12 @@ def _pi_throttling(flags: int | None) -> str | None:
     return " and ".join(name for bit, name in _PI_FLAGS.items() if (flags or 0) & bit) or None
 
 
-def disturbance(before: Conditions, after: Conditions, hot: float, spare: int) -> str | None:
+def disturbance(
+    before: Conditions, after: Conditions, hot: float, spare: int, cores: Collection[int] = ()
+) -> str | None:
     """Return why a sample between these conditions is unreliable, or None.
 
-    `spare` is the number of other tasks that the board has cores for.
+    `spare` is the number of other tasks that the board has cores for, beside the sample's `cores`.
     """
     if found := _pi_throttling(before.throttle_flags) or _pi_throttling(after.throttle_flags):
         return found
@@ -46,6 +48,8 @@ def disturbance(before: Conditions, after: Conditions, hot: float, spare: int) -
     # Both times, as a task that runs for a moment is stepped over by the median batch.
     if (others := min(before.others or 0, after.others or 0)) > spare:
         return f"load ({console.counted(others, 'other task')})"
+    if all(any(each.issubset(cores) for each in at.affinities) for at in (before, after)):
+        return "load (a task that is pinned to the same cores)"
     return None
 
 
@@ -57,21 +61,19 @@ class Watch:
         self._last = Conditions(), -math.inf
         self.gpu: GpuWatch | None = None  # set once a bench wants the GPU
 
-    def read(self, spare: int | None = None) -> Conditions:
-        spare = self._target.max_load or 0 if spare is None else spare
-        self._last = self._sensors.read(spare), time.monotonic()
+    def read(self) -> Conditions:
+        self._last = self._sensors.read(self._target.max_load), time.monotonic()
         return self._last[0]
 
     def observe(
         self, sample: Callable[[], T], cores: Collection[int], *, on_gpu: bool = False
     ) -> tuple[T, str | None]:
         """Take a sample on those cores once the board is cool. Return it, and what disturbed it."""
-        spare, gpu = self._spare(cores), self.gpu if on_gpu else None
-        before = self.when_cool(spare)
+        before, gpu = self.when_cool(), self.gpu if on_gpu else None
         gpu_before = gpu and gpu.read()
         with self._pi_flags_polled(before) as seen:
             outcome = sample()
-        cause = disturbance(before, self.read(spare), self._target.max_celsius, spare)
+        cause = self._disturbance_since(before, cores)
         cause = cause or next(filter(None, map(_pi_throttling, seen)), None)
         if gpu and gpu_before:
             cause = cause or gpu_disturbance(gpu_before, gpu.read())
@@ -79,10 +81,9 @@ class Watch:
 
     def disturbance_now(self) -> str | None:
         """Return what would disturb a sample on one core that started now, or None."""
-        spare = self._spare(self._probe.cores[:1])
-        return disturbance(self.read(spare), self.read(spare), self._target.max_celsius, spare)
+        return self._disturbance_since(self.read(), self._probe.cores[:1])
 
-    def when_cool(self, spare: int | None = None) -> Conditions:
+    def when_cool(self) -> Conditions:
         """Return the conditions once the board is cool, or after `cool_seconds`.
 
         A board that stays hot is not waited for again.
@@ -90,22 +91,23 @@ class Watch:
         # The end of one sample is the start of the next.
         (now, when), hot = self._last, self._target.max_celsius
         if time.monotonic() - when >= _FRESH_SECONDS:
-            now = self.read(spare)
+            now = self.read()
         if now.celsius is None or now.celsius <= hot or not self._patience:
             return now
         console.notice(f"the board is at {now.celsius:.0f} °C; waiting for {hot - _COOLER_BY:g}")
         until = time.monotonic() + self._clock.for_work(2 * self._patience) / 2
         while (now.celsius or 0) > hot - _COOLER_BY and time.monotonic() < until:
             time.sleep(min(_POLL_SECONDS, self._patience))
-            now = self.read(spare)
+            now = self.read()
         if (now.celsius or 0) > hot:
             self._patience = 0
             console.warn("the board stays hot. Improve its cooling, or raise `max_celsius`.")
         return now
 
-    def _spare(self, cores: Collection[int]) -> int:
+    def _disturbance_since(self, before: Conditions, cores: Collection[int]) -> str | None:
         limit = self._target.max_load
-        return self._probe.spare_cores(cores) if limit is None else limit
+        spare = self._probe.spare_cores(cores) if limit is None else limit
+        return disturbance(before, self.read(), self._target.max_celsius, spare, cores)
 
     @contextmanager
     def _pi_flags_polled(self, before: Conditions) -> Iterator[list[int]]:

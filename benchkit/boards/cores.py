@@ -65,9 +65,15 @@ class Core:
 
 def read_cores(files: Mapping[str, str]) -> list[Core]:
     """Return the online cores, given the text of FILES by path."""
-    allowed = re.search(r"Cpus_allowed_list:(.*)", files.get("/proc/self/status", ""))
-    isolated = _core_list(files.get(f"{CPUS}/isolated", ""))
-    efficient = _core_list(files.get(_EFFICIENCY_CORES, ""))
+    models = _core_models(files.get("/proc/cpuinfo", ""))
+    listed = re.search(r"Cpus_allowed_list:(.*)", files.get("/proc/self/status", ""))
+    allowed = core_list(listed[1]) if listed else set(models)
+    if len(allowed) == len(models):  # an LXC container's cpuinfo numbers its cores from 0
+        models = dict(zip(sorted(allowed), models.values(), strict=True))
+    isolated = core_list(files.get(f"{CPUS}/isolated", ""))
+    # Docker allows a process every core, even those that are isolated.
+    offered = allowed - isolated or allowed
+    efficient = core_list(files.get(_EFFICIENCY_CORES, ""))
 
     def core(number: int, model: str) -> Core:
         def text(name: str) -> str:
@@ -85,11 +91,11 @@ def read_cores(files: Mapping[str, str]) -> list[Core]:
             capacity=count("cpu_capacity"),
             max_khz=count("cpufreq/cpuinfo_max_freq"),
             siblings=siblings or str(number),
-            is_offered=not allowed or number in _core_list(allowed[1]),
+            is_offered=number in offered,
             is_isolated=number in isolated,
         )
 
-    return [core(*each) for each in _core_models(files.get("/proc/cpuinfo", "")).items()]
+    return [core(*each) for each in models.items()]
 
 
 def choose_cores(cores: list[Core], target: Target) -> list[Core]:
@@ -124,7 +130,7 @@ def physical_cores(cores: list[Core]) -> list[Core]:
     return list(first.values())
 
 
-def _core_list(text: str) -> set[int]:
+def core_list(text: str) -> set[int]:
     """Return the numbers in a list such as `0,4-7`."""
     spans = re.findall(r"(\d{1,5})(?:-(\d{1,5}))?", text)
     return {number for low, high in spans for number in range(int(low), int(high or low) + 1)}

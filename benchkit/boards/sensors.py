@@ -6,10 +6,13 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from benchkit.boards.attendant import Attendant
+from benchkit.boards.cores import core_list
+from benchkit.boards.cuda.throttling import OVER_CURRENT_EVENTS
 
 _CPU_ZONE = re.compile(r"cpu|soc|pkg|core|cluster|big|little|^tj", re.IGNORECASE)
 # A Jetson's `cpu-throttle-alert` only notifies the desktop.
 _CPU_COOLER = re.compile(r"cpu(?!.*alert)", re.IGNORECASE)
+_COUNT = re.compile(r"^(?:count|events \S+|nr_throttled) (\d{1,18})$", re.MULTILINE)
 _MOST_SENSORS = 16  # of each kind
 _VCGENCMD = "vcgencmd get_throttled"
 # The SSH server has just woken this shell, and often waits for a core itself. So do the processes
@@ -25,6 +28,11 @@ while read -r a b c n rest </proc/loadavg; do n=${{n%/*}};
 [ $steps -le 10 ] && [ $looks -le 5000 ] || break; done;
 echo "load $a $b $c $least/"\
 """.replace("\n", " ")
+# The cores that each of those tasks may use. The first `grep` has ended before the second starts.
+_AFFINITIES = (
+    '[ "${least:-0}" -le 1 ] || grep -H Cpus_allowed_list /dev/null '
+    "$(grep -l '^State:.R' /proc/[0-9]*/task/*/status) | grep -v \"^/proc/$$/\""
+)
 
 
 @dataclass(frozen=True)
@@ -36,12 +44,15 @@ class Conditions:
     celsius: float | None = None
     load: float | None = None  # over the last minute
     others: int | None = None  # tasks that keep wanting a core
-    throttle_count: int | None = None  # x86's events, and the steps of the CPU's cooling devices
+    throttle_count: int | None = None  # of every kind of throttling that is counted
     throttle_flags: int | None = None  # Raspberry Pi
     cooling_state: int | None = None  # above 0 while the kernel slows the CPU to cool it
+    affinities: tuple[frozenset[int], ...] = ()  # of the other tasks; not stored
 
     def stored(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if value is not None}
+        known = {key: value for key, value in asdict(self).items() if value is not None}
+        del known["affinities"]
+        return known
 
 
 class Sensors:
@@ -63,12 +74,12 @@ class Sensors:
             "temp": [f"{each}/temp" for each in zones],
             "state": [f"{each}/cur_state" for each in coolers],
         }
-        self._others = self._reading(patterns) + self._flags
+        self._others = self._reading(patterns) + self._flags + self._other_counts(root)
 
-    def read(self, spare: int = 0) -> Conditions:
-        """Return the conditions. Other tasks are counted with care only if they exceed `spare`."""
-        load = _LOAD.format(enough=spare + 1)
-        return parse_conditions(self._attendant.ask("; ".join([load, *self._others])))
+    def read(self, max_load: int | None) -> Conditions:
+        """Return the conditions. Given `max_load`, up to so many other tasks are of no interest."""
+        load = [_LOAD.format(enough=(max_load or 0) + 1), *[_AFFINITIES] * (max_load is None)]
+        return parse_conditions(self._attendant.ask("; ".join([*load, *self._others])))
 
     def read_pi_flags(self) -> int:
         answer = self._attendant.ask("; ".join(["true", *self._flags]))
@@ -87,6 +98,12 @@ class Sensors:
             for key, globs in patterns.items()
             if key in present
         ]
+
+    def _other_counts(self, root: str) -> list[str]:
+        """Return the commands for a Jetson's over-current events and a container's CPU quota."""
+        quota = f"cat {root}/fs/cgroup/cpu.stat {root}/fs/cgroup/cpu/cpu.stat"
+        commands = OVER_CURRENT_EVENTS.format(sysfs=root), quota
+        return [each for each in commands if _COUNT.search(self._attendant.ask(each))]
 
     def _thermal_devices(self, folder: str) -> tuple[list[str], list[str]]:
         """Return the folders of the CPU's thermal zones, and of its cooling devices.
@@ -113,7 +130,10 @@ class Sensors:
         """
         if "throttled=" in self._attendant.ask(f"{_VCGENCMD} </dev/null"):
             return [f'echo "flags $({_VCGENCMD} </dev/null)"']
-        return self._reading({"flags": [f"{root}/devices/platform/soc*/*firmware/get_throttled"]})
+        old = self._reading({"flags": [f"{root}/devices/platform/soc*/*firmware/get_throttled"]})
+        # A mainline kernel tells only of under-voltage, which is the lowest flag.
+        hwmon = f"{root}/devices/platform/soc*/*firmware/raspberrypi-hwmon/hwmon/*"
+        return old or self._reading({"flags": [f"{hwmon}/in0_lcrit_alarm"]})
 
 
 def parse_conditions(text: str) -> Conditions:
@@ -125,6 +145,7 @@ def parse_conditions(text: str) -> Conditions:
 
     load = re.search(r"^load (\d+\.\d+) \S+ \S+ (\d+)/", text, re.MULTILINE)
     flags = re.search(r"^flags (?:throttled=)?(?:0x)?([0-9a-f]{1,8})$", text, re.MULTILINE)
+    counts, affinities = _COUNT.findall(text), re.findall(r"Cpus_allowed_list:(.+)", text)
     # Some old kernels give whole degrees, and a dead sensor gives -256.
     degrees = [each / 1000 if abs(each) >= 1000 else each for each in numbers("temp")]
     return Conditions(
@@ -133,7 +154,8 @@ def parse_conditions(text: str) -> Conditions:
         celsius=max((each for each in degrees if -40 < each < 150), default=None),
         load=float(load[1]) if load else None,
         others=max(int(load[2]) - 1, 0) if load else None,  # less the shell that reads it
-        throttle_count=sum(numbers("count")) if numbers("count") else None,
+        throttle_count=sum(map(int, counts)) if counts else None,
         throttle_flags=int(flags[1], 16) if flags else None,
         cooling_state=max(numbers("state"), default=None),
+        affinities=tuple(frozenset(core_list(each)) for each in affinities),
     )

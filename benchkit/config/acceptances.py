@@ -3,11 +3,13 @@
 Each acceptance has a file of its own, so that two pull requests never conflict over one.
 """
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
+from typing import Any
 
 import tomlkit
 
@@ -16,7 +18,7 @@ from benchkit.config.toml import Table
 
 FOLDER = Path("manifests", "accepted")
 EVERYTHING = "*"
-MAX_REASON = 500
+MAX_REASON, MAX_PERCENT = 500, 10**8
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,11 @@ class Acceptance:
     reason: str
     names: tuple[str, ...]  # none where it retires its targets
     targets: tuple[str, ...]  # none for all of them
+    up_to: float | None = None  # the largest slowdown or growth that it covers, in percent
+
+    def allows(self, harm: float) -> bool:
+        """Return whether it covers a change of this size, as the logarithm of its ratio."""
+        return self.up_to is None or harm <= math.log1p(self.up_to / 100)
 
     def is_about(self, target: str, names: Sequence[str]) -> bool:
         """Return whether it names this metric, given with its bench. No names mean the board."""
@@ -48,7 +55,7 @@ def read_acceptances(root: Path) -> list[Acceptance]:
 
 def _read(path: Path) -> Acceptance:
     table = Table.read(path)
-    table.allow("date", "reason", "names", "targets")
+    table.allow("date", "reason", "names", "targets", "up_to")
     try:
         day = date.fromisoformat(str(table.values.get("date")))
     except ValueError:
@@ -57,17 +64,16 @@ def _read(path: Path) -> Acceptance:
     if not (names or targets):
         raise table.error("names", "missing. Name benches, or under `targets` boards to retire.")
     reason = table.require("reason", str).strip()
-    return Acceptance(path.name, str(day), reason[:MAX_REASON], names, targets)
+    up_to = table.between("up_to", float, 0, MAX_PERCENT) if "up_to" in table.values else None
+    return Acceptance(path.name, str(day), reason[:MAX_REASON], names, targets, up_to)
 
 
-def write_acceptance(
-    root: Path, day: date, reason: str, names: Sequence[str], targets: Sequence[str], commit: str
-) -> Path:
-    """Write a new acceptance, and return its path.
+def write_acceptance(root: Path, values: Mapping[str, Any], commit: str) -> Path:
+    """Write a new acceptance with these keys, and return its path.
 
     `commit` is part of the file's name, so that the same words can accept a later change too.
     """
-    values = {"date": day, "reason": reason, "names": list(names), "targets": list(targets)}
+    day, names, targets = values["date"], values["names"], values["targets"]
     text = tomlkit.dumps({key: value for key, value in values.items() if value})
     subject = re.sub(r"\W+", "-", [*names, *targets][0], flags=re.ASCII).strip("-")[:60] or "all"
     path = root / FOLDER / f"{day}-{subject}-{cache.key_of(text, commit)[:6]}.toml"

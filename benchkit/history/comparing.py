@@ -110,7 +110,7 @@ class Referee:
             if not self.limits.ignores(key):
                 self._add(board, window, key, given)
             elif self.limits.newly_ignores(key) and rows.is_speed(key, given[-1][1].unit):
-                ignored = Mishap(key, "this change has the thresholds ignore it")
+                ignored = Mishap(key, rows.IGNORED)
                 board.lost.append(self._marked(ignored, last, self.base.commit, self.base.day))
         if not (board.failed or any(each.metrics for each in results)):
             board.failed.append(Mishap(last.task, "it measured nothing"))
@@ -136,6 +136,13 @@ class Referee:
         run, earlier = window.latest(key) or (None, None)
         since = (run.commit, run.day) if run else (self.base.commit, self.base.day)
         verdict = self.verdict(window, result, key, metric)
+        is_spent = self.policy.accepted.is_spent(board.target, key, *since)
+        if earlier and is_spent and verdict.status == UNJUDGED and verdict.baseline is not None:
+            # The rule doubts a level that has had one night, but this one was intended.
+            alone = rule.judge(
+                key, [earlier.value], metric.value, metric.better, self.limits, metric.unit
+            )
+            verdict = verdict if rows.is_disturbed(result, metric) else alone
         row = rows.row_of(key, metric, verdict, earlier=earlier)
         if paired := self._paired(board, key, given, row):
             row, since = paired, (self.base.commit, self.base.day)
@@ -210,7 +217,9 @@ def _as_at_base(window: Window, name: str, metric: Metric) -> Metric:
 
 
 def _leaves_it_to(paired: Row, plain: Row) -> bool:
-    """Return whether pairs that ran out of time agree with the history, and so yield to it."""
+    """Return whether pairs that settled little agree with the history, and so yield to it."""
+    if not paired.is_speed:  # pairs say only whether it fails, and the history says more
+        return not (gate.concern(paired) or gate.concern(plain))
     if paired.status != UNJUDGED or plain.status == UNJUDGED:
         return False
     if plain.status == SIMILAR:

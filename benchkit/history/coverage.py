@@ -29,6 +29,18 @@ class Lineup:
 
     run: Run
     speeds: dict[str, str] = field(default_factory=dict)
+    failed: set[str] = field(default_factory=set)
+
+    def add(self, run: Run, readings: Mapping[str, Reading]) -> None:
+        """Take a run of that day, or from an older one the benches that failed on that day."""
+        if run.day == self.run.day:
+            self.speeds |= speeds_of(run, readings)
+            problems = run.failed if isinstance(run.failed, list) else []
+            self.failed |= {str(each.get("name")) for each in problems if isinstance(each, dict)}
+        elif self.failed:
+            found = speeds_of(run, readings)
+            self.speeds |= {n: bench for n, bench in found.items() if self.failed & {n, bench}}
+            self.failed -= {*found, *found.values()}
 
     def owed_by(self, result: Result) -> dict[str, str]:
         """Return them, but for benches that `when` kept out of such a run back then too."""

@@ -44,7 +44,10 @@ def missing_boards(
     for name in dict.fromkeys(expected or history.targets()):
         own = sent.get(target := target_for(name), [])
         if expected and not own:
-            missing.append(Mishap(name, "it was expected", fails_gate=True))
+            last = next(filter(is_scheduled, _newest_runs(history, target)), None)
+            since = (last.commit, last.day) if last else (None, "")
+            reason = policy.accepted.reason(name, None, *since)
+            missing.append(Mishap(name, "it was expected", fails_gate=True, accepted=reason))
         elif judged.isdisjoint(each.target for each in own):
             missing += _missing(history, policy, target, own)
     return missing

@@ -35,6 +35,7 @@ class Logbook:
         # By task and by what sets it apart from others of that task; the newest come last.
         self.snapshots: dict[tuple[str, object], RunFile] = {}
         self.latest_days: dict[str, str] = {}  # of the newest value of each name
+        self.last_night = ""  # the day of the newest scheduled run that added values
         self._last: dict[str, Reading] = {}
         self._speeds: dict[Suite, dict[str, Stamp]] = {}  # when each was last measured
         self._lost: dict[Suite, dict[str, Stamp]] = {}
@@ -60,6 +61,7 @@ class Logbook:
         if run.task not in GATES:
             self._last |= readings
             self.latest_days |= dict.fromkeys(readings, run.day)
+            self.last_night = self.last_night if run.origin == "manual" else run.day
         if run.origin == "nightly" and run.task == "bench":
             self._note_coverage(run, readings, stamp)
         for name, each in readings.items():
@@ -93,7 +95,12 @@ class Logbook:
 
     def lost(self) -> dict[str, Stamp]:
         """Return the speeds that a suite's last nightly lacked, and when each was last measured."""
-        return {name: stamp for names in self._lost.values() for name, stamp in names.items()}
+        return {
+            name: stamp
+            for names in self._lost.values()
+            for name, stamp in names.items()
+            if self.latest_days[name] <= stamp.day  # or another suite has it now
+        }
 
     def _note_coverage(self, run: Run, readings: Mapping[str, Reading], stamp: Stamp) -> None:
         if (suite := suite_of(run)) is not None:

@@ -44,10 +44,17 @@ class Accepted:
         files = self._files_at(commit.partition("+")[0]) if commit else None
         return day <= entry.day if files is None else entry.file not in files
 
-    def reason(self, target: str, name: str | None, commit: str | None, day: str) -> str:
+    def reason(
+        self, target: str, name: str | None, commit: str | None, day: str, harm: float = 0
+    ) -> str:
         """Return why a change since that run is intended, or "" if it has not been accepted."""
-        found = [each for each in self.about(target, name) if self.came_after(each, commit, day)]
+        fitting = (each for each in self.about(target, name) if each.allows(harm))
+        found = [each for each in fitting if self.came_after(each, commit, day)]
         return found[-1].reason if found else ""
+
+    def is_spent(self, target: str, name: str, commit: str | None, day: str) -> bool:
+        """Return whether that run was measured with an acceptance of this metric."""
+        return any(not self.came_after(each, commit, day) for each in self.about(target, name))
 
     def mark(self, board: Board, commit: str | None, day: str) -> None:
         """Mark what is accepted on a board, all of which was held against that one run."""
@@ -60,7 +67,7 @@ class Accepted:
     def marked(self, row: Row, target: str, commit: str | None, day: str) -> Row:
         if not gate.concern(row):
             return row
-        return changed(row, accepted=self.reason(target, row.metric, commit, day))
+        return changed(row, accepted=self.reason(target, row.metric, commit, day, row.harm))
 
     def _files_at(self, commit: str) -> set[str] | None:
         if commit not in self._files:
@@ -95,7 +102,12 @@ def read_policy(
             policy = _policy_in(root, flag, repository)
     else:
         policy = _policy_in(project.root, flag, repository)
-    if repository and base and (earlier := _limits_at(repository, base, flag)):
+    if (
+        repository
+        and base
+        and repository.commit(base)
+        and (earlier := _limits_at(repository, base, flag))
+    ):
         return replace(policy, limits=replace(policy.limits, base=earlier))
     return policy
 

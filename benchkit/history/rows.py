@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from benchkit.analysis.comparison import HISTORY, PAIRS, REPEATS, Board, Mishap, Row
+from benchkit.analysis.thresholds import Thresholds
 from benchkit.analysis.verdict import IMPROVED, REGRESSED, SIMILAR, UNJUDGED, Verdict
 from benchkit.readings import is_secondary
 from benchkit.result import Metric, Problem, Result
@@ -14,7 +15,9 @@ from benchkit.units import UNKNOWN_DIRECTION
 
 EMULATED_NOTE = "It ran emulated: outputs were checked, and times are not judged."
 EMULATED = Verdict(UNJUDGED, None, None, "an emulated time is not the board's speed")
+IGNORED = "this change has the thresholds ignore it"
 _NEW_WORKLOAD = "its workload (model, inputs or arguments) changed"
+_REVERSED = "the base has the other direction as the better one"
 _NO_DIRECTION = (
     "its direction is unknown. Give `better` as higher or lower, in a [[bench.metric]] with its "
     "name or in its JSON line"
@@ -83,18 +86,22 @@ def row_of(
         note=_NEW_WORKLOAD if len(workloads) > 1 and verdict.baseline is not None else "",
         is_checked=is_checked(metric),
     )
-    return _either_way(row, metric)
+    return _either_way(row, metric, earlier is not None and _is_reversed(earlier, metric))
 
 
-def _either_way(row: Row, metric: Metric) -> Row:
+def _is_reversed(earlier: Metric, now: Metric) -> bool:
+    return has_direction(earlier) and earlier.better != now.better
+
+
+def _either_way(row: Row, metric: Metric, was_reversed: bool) -> Row:
     """Return the row with any change taken for the worse, if no direction is known to be better."""
-    if has_direction(metric) or row.status == SIMILAR or row.before is None:
+    if (has_direction(metric) and not was_reversed) or row.status == SIMILAR or row.before is None:
         return row
     return msgspec.structs.replace(
         row,
         better="lower" if row.after >= row.before else "higher",
         status=REGRESSED if row.status == IMPROVED else row.status,
-        note="; ".join(filter(None, [row.note, _NO_DIRECTION])),
+        note="; ".join(filter(None, [row.note, _REVERSED if was_reversed else _NO_DIRECTION])),
     )
 
 
@@ -110,7 +117,7 @@ def paired_row(name: str, metric: Metric) -> Row | None:
     except (TypeError, KeyError, msgspec.ValidationError):
         return None
     is_known = row.status in (REGRESSED, IMPROVED, SIMILAR, UNJUDGED)
-    return _either_way(row, metric) if is_known else None
+    return _either_way(row, metric, bool(label.get("new_direction"))) if is_known else None
 
 
 def paired_with(metric: Metric) -> str | None:
@@ -152,6 +159,19 @@ def failures(results: Sequence[Result]) -> list[Mishap]:
         if not (each.complete or each.failed)
     ]
     return mishaps(problem for each in results for problem in each.failed) + cut
+
+
+def without_ignored(board: Board, limits: Thresholds) -> None:
+    """Take out what the thresholds ignore. If the change itself ignores a speed, that is lost."""
+    board.lost = [
+        e for e in board.lost if limits.newly_ignores(e.name) or not limits.ignores(e.name)
+    ]
+    board.lost += [
+        Mishap(e.metric, IGNORED)
+        for e in board.rows
+        if e.is_speed and limits.newly_ignores(e.metric)
+    ]
+    board.rows = [row for row in board.rows if not limits.ignores(row.metric)]
 
 
 def skipped_and_lost(results: Sequence[Result]) -> tuple[list[Mishap], list[Mishap]]:

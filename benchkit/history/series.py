@@ -1,5 +1,6 @@
 """What makes two values comparable."""
 
+import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
@@ -51,7 +52,8 @@ def suite_of(run: _Run) -> Suite | None:
     settings = settings_of(run)
     if run.origin == "import":
         return ()
-    chosen = (str(settings.get(key)) for key in _CHOOSE_BENCHES)
+    # As JSON, since a run that has not been stored yet has tuples in place of lists.
+    chosen = (json.dumps(settings.get(key)) for key in _CHOOSE_BENCHES)
     return None if settings.get("filter") else (run.task, *chosen)
 
 

@@ -12,7 +12,7 @@ from benchkit.analysis.comparison import Baseline
 from benchkit.analysis.rule import RUNS
 from benchkit.history.ancestry import why_unusable
 from benchkit.history.base import Base
-from benchkit.history.coverage import Lineup, speeds_of
+from benchkit.history.coverage import Lineup
 from benchkit.history.formats.outside import MODE
 from benchkit.history.layout import RunFile
 from benchkit.history.series import (
@@ -63,8 +63,7 @@ class Window:
         """Runs come newest first."""
         if (suite := suite_of(night.run)) is not None:
             lineup = self.lineups.setdefault(suite, Lineup(night.run))
-            if lineup.run.day == night.run.day:
-                lineup.speeds |= speeds_of(night.run, night.readings)
+            lineup.add(night.run, night.readings)
 
     def latest(self, name: str) -> tuple[Run, Metric] | None:
         """Return the newest undisturbed value of that name, whatever its series, with its run."""

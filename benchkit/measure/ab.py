@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from benchkit import console
+from benchkit.analysis.verdict import REGRESSED
 from benchkit.config.renames import Renames
 from benchkit.measure.deployment import Deployment
 from benchkit.measure.metrics import bench_metrics, clash, size_metrics
@@ -70,6 +71,6 @@ def _metrics(contests: list[Contest], reason: str) -> dict[str, Metric]:
         if labels := contest.labels(reason):
             every = bench_metrics(contest.head, contest.samples) | size_metrics(contest.head)
             for name, metric in every.items():
-                if name in labels:
+                if name in contest.tracks or labels.get(name, {}).get("status") == REGRESSED:
                     found[name] = replace(metric, labels={**metric.labels, "ab": labels[name]})
     return found

@@ -20,6 +20,7 @@ from benchkit.measure.metrics import bench_metrics, every_metric, size_metrics, 
 from benchkit.measure.rounds import run_rounds
 from benchkit.measure.sample import Budget, Excused, Sample, take_sample
 from benchkit.names import bench_of
+from benchkit.readings import is_secondary
 from benchkit.result import Metric, Problem, Result
 
 # Short, since the nearer the two sides of a pair are in time, the more noise they share.
@@ -48,6 +49,7 @@ class Track:
     ratios: list[float] = field(default_factory=list)  # logarithms, of head over base
     status: str | None = None
     alpha: float = ALPHA
+    is_reversed: bool = False  # the base has the other direction as the better one
 
     def add(self, base: float, head: float, ratio: float | None = None) -> None:
         if self.status is None:  # its interval is the one that it was decided by
@@ -74,6 +76,7 @@ class Track:
             "head": before * math.exp(median(self.ratios)),
             "interval": ends and [round(math.expm1(end), 5) for end in ends],
             "threshold": self.bounds.margin if self.status else noticeable,
+            **({"new_direction": True} if self.is_reversed else {}),
             "pairs": len(self.base),
             "base_samples": list(self.base),
             "head_samples": list(self.head),
@@ -118,17 +121,17 @@ class Contest:
         common: dict[str, Any] = {"base_commit": self.revision}
         if self.base.workload != self.head.workload:
             common["new_workload"] = True
-        return {name: label | common for name, label in (self._grown() | found).items()}
+        return {name: label | common for name, label in (self._secondary() | found).items()}
 
-    def _grown(self) -> dict[str, dict[str, Any]]:
-        """Return a label for each reading besides speed whose median has grown enough to fail."""
+    def _secondary(self) -> dict[str, dict[str, Any]]:
+        """Return a label for each reading besides speed, to say if it has grown too much."""
         if self.metric or not self.samples:
             return {}
         after = bench_metrics(self.head, self.samples) | size_metrics(self.head)
         before = bench_metrics(self.base, self.base_samples) | size_metrics(self.base)
         return {
             name: {
-                "status": REGRESSED,
+                "status": REGRESSED if has_grown(name, new.unit, old.value, new.value) else SIMILAR,
                 "reason": "by the medians of the pairs",
                 "base": old.value,
                 "head": new.value,
@@ -137,7 +140,7 @@ class Contest:
                 "pairs": len(self.samples),
             }
             for name, old in self.renames.applied(before, keep=after).items()
-            if (new := after.get(name)) and has_grown(name, new.unit, old.value, new.value)
+            if (new := after.get(name)) and (is_secondary(name) or new.unit == "B")
         }
 
 
@@ -264,6 +267,10 @@ def _take_pair(
             if name not in contest.tracks:
                 limits = bounds(name, before[name].value)
                 contest.tracks[name] = Track(after[name].better, limits, alpha=alpha / len(after))
+                is_stated = "direction" not in before[name].labels
+                contest.tracks[name].is_reversed = (
+                    is_stated and before[name].better != after[name].better
+                )
             contest.tracks[name].add(before[name].value, after[name].value, ratio)
 
 

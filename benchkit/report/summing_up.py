@@ -1,5 +1,6 @@
 """What both the comment and the terminal say of a comparison, in plain words."""
 
+import math
 import shlex
 from collections import Counter
 
@@ -12,6 +13,7 @@ from benchkit.report import figures
 
 BAD, DOUBTFUL, GOOD = "bad", "doubtful", "good"
 REASON_TO_FILL_IN = "WHY IT IS INTENDED"
+_ROOM, _LARGEST_HARM = 1.2, 12
 _MOST_NAMES = 12  # in a command to copy
 
 
@@ -130,7 +132,7 @@ def accept_commands(comparison: Comparison) -> list[str]:
         names = [EVERYTHING]
     boards = [each.target for each in found if each.name is None and each.target.isprintable()]
     flags = (
-        [f"--name={each}" for each in names],
+        [f"--name={each}" for each in names] + _size_flag(comparison),
         [f"--target={each}" for each in boards[:_MOST_NAMES]],
     )
     return [
@@ -138,6 +140,14 @@ def accept_commands(comparison: Comparison) -> list[str]:
         for each in flags
         if each
     ]
+
+
+def _size_flag(comparison: Comparison) -> list[str]:
+    """Return the flag that limits an acceptance to the worst change, with room for noise."""
+    rows = gate.concerns(comparison, gate.SLOWER, gate.LEANING, gate.GROWN)
+    if not rows or rows[0][1].harm > _LARGEST_HARM:
+        return []
+    return [f"--up-to={round(100 * (math.exp(rows[0][1].harm) * _ROOM - 1))}"]
 
 
 def basis(row: Row) -> str:

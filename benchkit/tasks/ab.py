@@ -102,6 +102,10 @@ def _ab(selection: Selection, access: Access, options: Options, outlets: Outlets
 
     def judge(result: Result, file: TextIO) -> Status:
         board, revision = rows.paired_board(result), bases[-1].revision
+        commit = revision and revision.removesuffix("+dirty")
+        rows.without_ignored(
+            board, read_policy(selection.project, None, selection.commit, commit).limits
+        )
         policy.accepted.mark(board, revision, result.started[:10])
         print_verdicts(comparison := Comparison([board]), file)
         return exit_status(comparison, gate=options.gate)

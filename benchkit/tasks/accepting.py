@@ -4,13 +4,16 @@ import shlex
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from benchkit.config.acceptances import MAX_REASON, write_acceptance
+from benchkit.config.acceptances import MAX_PERCENT, MAX_REASON, write_acceptance
 from benchkit.config.project import Project
 from benchkit.errors import InputError, Status
 from benchkit.report.summing_up import REASON_TO_FILL_IN
+from benchkit.tasks.values import whole_number
 
 
-def accept_change(names: Sequence[str], targets: Sequence[str], reason: str | None) -> Status:
+def accept_change(
+    names: Sequence[str], targets: Sequence[str], reason: str | None, up_to: str | None
+) -> Status:
     reason = " ".join((reason or "").split())
     if reason in ("", REASON_TO_FILL_IN) or len(reason) > MAX_REASON:
         raise InputError(
@@ -24,8 +27,14 @@ def accept_change(names: Sequence[str], targets: Sequence[str], reason: str | No
         )
     if (repository := (project := Project.here()).repository) is None:
         raise InputError("an acceptance is kept in git. Run this inside your repository.")
-    today, head = datetime.now(UTC).date(), repository.commit("HEAD") or ""
-    path = write_acceptance(project.root, today, reason, names, targets, head)
+    values = {
+        "date": datetime.now(UTC).date(),
+        "reason": reason,
+        "names": names,
+        "targets": targets,
+        "up_to": up_to is not None and whole_number("--up-to", up_to, 1, MAX_PERCENT),
+    }
+    path = write_acceptance(project.root, values, repository.commit("HEAD") or "")
     print(f"Wrote {path.relative_to(project.root)}. Commit it with your change:")
     print(f"  git add {shlex.quote(str(path))} && git commit")
     return Status.OK

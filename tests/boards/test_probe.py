@@ -178,3 +178,17 @@ def test_any_cpuinfo_and_sysfs_give_cores_of_one_kind_that_are_online():
         found = describe(survey, shipped("cortex-a55"))
         assert len({parts[core] for core in found.cores}) == 1
         assert 1 <= found.physical_cores <= len(set(found.cores)) == len(found.cores)
+
+
+def test_docker_does_not_make_an_isolated_core_an_ordinary_one():
+    survey = big_little("0-7")
+    survey.files[f"{CPUS}/isolated"] = "7\n"
+    assert describe(survey, shipped("cortex-a76")).cores_for_process(None) == (6, 5, 4)
+
+
+@pytest.mark.parametrize(("allowed", "cores"), [("2-3", (3, 2)), ("1,3", (3, 1))])
+def test_an_lxc_containers_cores_have_their_real_numbers(allowed, cores):
+    survey = board(listing(2, "CPU implementer\t: 0x41\nCPU part\t: 0xd08"))
+    survey.files["/proc/self/status"] = f"Cpus_allowed_list:\t{allowed}\n"
+    found = describe(survey, shipped("cortex-a72"))
+    assert (found.cores, found.facts["cpu"]) == (cores, "Cortex-A72")

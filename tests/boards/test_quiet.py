@@ -23,6 +23,7 @@ from tests.support.tools import wait_until
 
 POLICIES = "sys/devices/system/cpu/cpufreq/policy"
 ZONE = "sys/class/thermal/thermal_zone1/temp"
+PI_HWMON = "devices/platform/soc/soc:firmware/raspberrypi-hwmon/hwmon/hwmon1"
 BEFORE = ["schedutil", "powersave"]
 
 
@@ -217,3 +218,26 @@ def test_a_command_keeps_to_one_kind_of_core_and_says_so_in_its_series(checkout,
     mixed, kept = (run["metrics"] for run in checkout.runs())
     assert kept["command.x.core.pass"]["value"] == fast
     assert len({each["command.x.evaltime.pass"]["workload"] for each in (mixed, kept)}) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "after", "cause"),
+    [
+        ("class/hwmon/hwmon3/oc3_event_cnt", "17", "18", "throttling"),
+        (
+            "fs/cgroup/cpu.stat",
+            "usage_usec 5\nnr_throttled 2",
+            "usage_usec 9\nnr_throttled 2",
+            None,
+        ),
+        ("fs/cgroup/cpu.stat", "nr_throttled 2", "nr_throttled 3", "throttling"),
+        (f"{PI_HWMON}/in0_lcrit_alarm", "0", "1", "under-voltage"),
+    ],
+)
+def test_over_current_a_cpu_quota_and_a_mainline_pis_supply(
+    checkout, board, name, before, after, cause
+):
+    file = checkout.write(f"sys/{name}", before + "\n")
+    with Visit(Access(board, False), "test") as visit:
+        visit.hold()
+        assert visit.watch.observe(lambda: file.write_text(after + "\n"), [0])[1] == cause

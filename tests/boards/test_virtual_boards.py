@@ -173,12 +173,16 @@ def test_ab_pairs_the_runner_and_finds_a_slower_command(checkout, board):
 @on(A53, A7)
 def test_a_competing_process_is_noticed_only_where_no_core_is_spare(checkout, board):
     checkout.write("manifests/default.toml", TINY + "threads = [0]\n")
-    board.shell("setsid yes </dev/null >/dev/null 2>&1 &")
+    rival = board.shell("setsid yes </dev/null >/dev/null 2>&1 & sleep 1; pidof yes").strip()
     checkout.bench(*board.flags)
     spoiled = [f"{TINY_TIME}_mt", *[TINY_TIME] * (board.model.cores == 1)]
     assert disturbances(checkout.runs()[0]) == {
         each: {"0": "load (1 other task)"} for each in spoiled
     }
+    if board.model.cores > 1:
+        board.shell(f"taskset -p 2 {rival}")
+        checkout.bench(*board.flags)
+        assert "pinned to the same cores" in disturbances(checkout.runs()[1])[TINY_TIME]["0"]
 
 
 @on(A7)

@@ -30,6 +30,10 @@ def seconds(value, workload="w", **labels):
     return Metric(value, "s", "lower", (), workload, labels)
 
 
+def rate(value, better="higher"):
+    return Metric(value, "qps", better, (), "w")
+
+
 def beside_steady(metrics):
     """A second bench is unchanged, so that something is always judged."""
     return {STEADY: seconds(1.0), **(metrics if isinstance(metrics, dict) else {NAME: metrics})}
@@ -73,6 +77,8 @@ def accept(checkout, *flags):
         (seconds(1), {}, gate.LOST),
         (seconds(1), Metric(1, "tok/s", "higher", (), "w"), gate.LOST),
         (seconds(1), seconds(0), gate.TOO_GOOD),
+        (rate(100), rate(50, "lower"), gate.SLOWER),
+        (rate(100), Metric(100, "", "higher", (), "w"), gate.LOST),
         (seconds(0.202, **COMMAND), seconds(0.0007, **COMMAND), gate.TOO_GOOD),
         (seconds(0.202, **COMMAND), seconds(0.1, **COMMAND), None),
         (seconds(0.202, **COMMAND), seconds(0.0007, **COMMAND, checked=True), None),
@@ -171,7 +177,7 @@ def test_pairs_with_the_base_overrule_a_history_that_is_content(checkout, base, 
 
 def test_an_acceptance_is_shown_and_covers_only_the_change_that_it_came_with(checkout, base):
     comparison = judged(checkout, base, seconds(1), seconds(2))
-    assert f"benchkit accept --name={NAME} --reason" in render_comment(comparison)
+    assert f"benchkit accept --name={NAME} --up-to=140 --reason" in render_comment(comparison)
     head = accept(checkout, "--name", "net.x")
     checkout.git("switch", "-q", "main")  # as a job that runs the base's code has it
     comparison = compare(checkout, run(seconds(2), commit=head), head=head)
@@ -249,6 +255,8 @@ def record(checkout, values, commit, last_day=0, **changes):
         ([1.01**n for n in range(30)], gate.SLOWER),
         ([1] * 12 + [seconds(3, "wider")] * 9, gate.SLOWER),
         ([1] * 12 + [seconds(3, disturbed="load")], gate.SLOWER),
+        ([2] * 5 + [seconds(1, "narrow")] * 15 + [2] * 4, gate.SLOWER),
+        ([rate(100)] * 12 + [rate(0)] * 7, gate.SLOWER),
         ([1] * 12 + [{}] * 9, gate.LOST),
         ([seconds(0.2, **COMMAND)] * 12 + [seconds(0.001, **COMMAND)] * 9, gate.TOO_GOOD),
         ([1] * 12 + [1.2] * 9 + [1], None),
@@ -332,3 +340,45 @@ def test_a_file_that_is_appended_on_a_branch_is_that_branchs(checkout, base):
     assert [each["commit"] for each in checkout.runs()] == [None, side]
     (series,) = json.loads(checkout.invoke("history", "--json").stdout)["series"]
     assert series["values"] == [1]
+
+
+def test_a_merged_acceptance_covers_no_more_than_its_size(checkout, base):
+    record_nights(checkout, base, metrics=beside_steady(seconds(1)))
+    checkout.git("switch", "-q", "main")
+    merged = accept(checkout, "--name", NAME, "--up-to", 32)
+    assert kinds(compare(checkout, run(seconds(1.1)))) == []
+    assert kinds(compare(checkout, run(seconds(10)))) == [(gate.SLOWER, NAME)]
+    record(checkout, [10], merged)
+    assert still_wrong(checkout) == [(gate.SLOWER, NAME)]
+
+
+def test_a_branch_that_wins_back_part_of_an_accepted_slowdown_passes(checkout, base):
+    record_nights(checkout, base, metrics=beside_steady(seconds(1)))
+    checkout.git("switch", "-q", "main")
+    record(checkout, [2], accept(checkout, "--name", NAME))
+    assert kinds(compare(checkout, run(seconds(1.7)))) == []
+
+
+def test_a_bench_that_failed_last_night_is_still_owed(checkout, base):
+    record_nights(checkout, base, days=range(2, 12), metrics=beside_steady(seconds(1)))
+    record(checkout, [{}], base, last_day=1, failed=(Problem(BENCH, "it crashed"),))
+    assert kinds(compare(checkout, run({}))) == [(gate.LOST, NAME)]
+
+
+def test_an_expected_board_can_be_retired_too(checkout, base):
+    record_nights(checkout, base, metrics=beside_steady({}))
+    accept(checkout, "--target", "pi")
+    assert kinds(compare(checkout, run({}), expected=["cortex-a55", "pi"])) == []
+
+
+@pytest.mark.parametrize("later", [{"dirty": True}, {"task": "hwbench"}])
+def test_a_later_run_with_no_values_hides_no_lasting_slowdown(checkout, later):
+    record(checkout, [1] * 9 + [2] * 7, commit := checkout.commit(), last_day=4)
+    record(checkout, [2], commit, **later)
+    assert still_wrong(checkout) == [(gate.SLOWER, NAME)]
+
+
+def test_a_bench_that_another_suite_measures_now_is_not_lost(checkout):
+    record(checkout, [1, 1, {}], commit := checkout.commit(), 20, settings={"manifest": "old"})
+    record(checkout, [1] * 5, commit)
+    assert still_wrong(checkout) == []

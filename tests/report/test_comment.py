@@ -50,7 +50,7 @@ be this pull request's.
 Run this with your reason, and commit the file that it writes:
 
 ```text
-benchkit accept --name=rate --name=a --reason 'WHY IT IS INTENDED'
+benchkit accept --name=rate --name=a --up-to=140 --reason 'WHY IT IS INTENDED'
 benchkit accept --target=rock --reason 'WHY IT IS INTENDED'
 ```
 

@@ -1,16 +1,19 @@
 """The site in Chromium. Loading Plotly takes most of the time, so each test walks a long way."""
 
 import http.server
+import json
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from functools import partial
 from urllib.parse import quote
 
+import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from benchkit.result import Metric
 from benchkit.tasks.publishing import write_site
 from tests.support.dashboard import MARKUP, NET, commit_of, record_fleet
-from tests.support.history import branch_of, record_nights
+from tests.support.history import branch_of, nightly, record_nights
 from tests.support.loopback import Loopback, QuietHandler
 from tests.support.tools import require
 
@@ -185,3 +188,25 @@ def test_an_empty_site_and_then_a_quiet_one_in_a_subfolder_of_a_server(checkout,
         for view, text in (("events", "No lasting step"), ("threads", "No such run")):
             visit(page, view)
             expect(page.locator("main")).to_contain_text(text)
+
+
+def test_a_lost_bench_is_red_and_an_accepted_workload_is_on_the_chart(checkout, tmp_path):
+    def night(days):
+        time, workload = (0.03, "wider") if days < 8 else (0.01, "w")
+        kept, gone = Metric(time, "s", "lower", (), workload), Metric(1, "s", "lower")
+        metrics = {NET: kept, **({"net.gone.evaltime.pass": gone} if days > 3 else {})}
+        return nightly(0, days, None, metrics=metrics)
+
+    branch_of(checkout).append_all([night(each) for each in range(30)])
+    entry = f'date = 2026-12-18\nnames = ["net.small"]\nreason = {json.dumps(MARKUP)}'
+    checkout.write("manifests/accepted/wider.toml", entry)
+    checkout.invoke("site", "--to", site := tmp_path / "site")
+    with opened(site.as_uri()) as page:
+        assert page.locator(".verdict.bad li").all_inner_texts() == [
+            "1 series that nightly runs measured is no longer measured."
+        ]
+        expect(page.locator(".command")).to_contain_text("accept --name=net.gone.evaltime.pass")
+        visit(page, f"metric?name={NET}")
+        assert traces(page, "workload", "y") == [pytest.approx([10, 30])]
+        expect(page.locator(".annotation-text")).to_have_text("accepted")
+        expect(page.locator(".row", has_text="2026-12-18: accepted")).to_contain_text(MARKUP)

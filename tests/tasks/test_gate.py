@@ -117,3 +117,28 @@ def test_nightlies_fail_on_nothing_and_on_a_lost_bench_until_it_is_accepted(chec
     checkout.invoke("accept", "--name", "command.x", "--reason", "It was of no use")
     checkout.commit()
     nightly(0)
+
+
+def test_the_history_alone_shows_a_deleted_bench(checkout):
+    change(checkout, printing("work 10 ms/op"), "")
+    checkout.bench("--ref", "main")
+    assert "LOST command.x.work.pass" in checkout.bench("--compare", status=3).stdout
+
+
+def test_ab_honours_ignore_once_it_is_merged(checkout):
+    change(checkout, printing("work 10 ms/op"), printing("work 20 ms/op"))
+    checkout.write("manifests/thresholds.toml", 'ignore = ["command.x"]')
+    assert "LOST command.x.work.pass" in checkout.invoke("ab", "--base", "main", status=3).stdout
+    checkout.commit()
+    checkout.write("manifests/default.toml", STEADY + printing("work 40 ms/op"))
+    assert "command.x" not in checkout.invoke("ab", "--base", "HEAD").stdout
+
+
+def test_a_base_bundle_clears_a_load_time_that_grew_before_the_branch(checkout):
+    before, after = (printing(f"work 1 ms/op\ntime_to_first_token {n} ms") for n in (10, 100))
+    change(checkout, before, after)
+    checkout.bench("--ref", "main")
+    checkout.git("branch", "-f", "main")
+    checkout.invoke("build", "--output", "../base", "--no-hwbench")
+    checkout.bench("--compare", "--no-record", status=3)
+    checkout.bench("--compare", "--no-record", "--base-bundle", "../base")

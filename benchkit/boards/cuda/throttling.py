@@ -36,7 +36,10 @@ _GPU_COOLERS = "devfreq-*gpu*|thermal-devfreq-*|gpu-balanced"
 _JETSON = (
     'for d in {sysfs}/class/thermal/cooling_device*; do case $(cat "$d"/type) in {coolers}) '
     'echo "state ${{d##*/}} $(cat "$d"/cur_state)"; '
-    'echo "changes ${{d##*/}} $(cat "$d"/stats/total_trans)";; esac; done; '
+    'echo "changes ${{d##*/}} $(cat "$d"/stats/total_trans)";; esac; done'
+)
+# A Jetson's over-current events lower the clocks of its CPU too, unless that is turned off.
+OVER_CURRENT_EVENTS = (
     "for f in {sysfs}/class/hwmon/*/oc[0-9]_event_cnt {sysfs}/class/hwmon/*/oc[0-9]_irq_cnt; do "
     '[ "$(cat "${{f%_*_cnt}}"_throt_en)" = 0 ] || echo "events ${{f##*/}} $(cat "$f")"; done'
 )
@@ -73,7 +76,9 @@ class GpuWatch:
         """Return the GPU's state now, from one round trip to the board."""
         # The nvidia-smi of a Jetson answers "[N/A]" for all of this.
         if self._detection.is_jetson and is_integrated(self._detection.capability):
-            line = _JETSON.format(sysfs=shlex.quote(self._sysfs), coolers=_GPU_COOLERS)
+            line = f"{_JETSON}; {OVER_CURRENT_EVENTS}".format(
+                sysfs=shlex.quote(self._sysfs), coolers=_GPU_COOLERS
+            )
             return _jetson_state(self._attendant.ask(line))
         return self._read_card(self._detection.smi) if self._detection.smi else GpuState()
 

@@ -1,6 +1,7 @@
 """The front page: is anything wrong?"""
 
 import bisect
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, timedelta
 from statistics import median
@@ -35,6 +36,8 @@ class _Move(NamedTuple):
 
     @property
     def harm(self) -> float:
+        if min(self.before, self.after) <= 0:
+            return math.inf  # only the gate's objections can have a zero
         return self.series.harm(self.before, self.after)
 
 
@@ -67,7 +70,12 @@ def front_page(
     ]
     return {
         "newest": str(newest),
-        "days": {"standing": standing.DAYS, "moved": _MOVED_IN, "late": LATE_DAYS},
+        "days": {
+            "recent": _RECENT,
+            "standing": standing.DAYS,
+            "moved": _MOVED_IN,
+            "late": LATE_DAYS,
+        },
         "boards": [_board(each, each in retired, judged.get(each)) for each in found.boards],
         "judged": sum(len(each.values) > 1 or bool(each.follows) for each in speeds),
         "faults": len(found.faults),
@@ -101,7 +109,7 @@ def _objections(judged: Mapping[Logbook, Board], evidence: str) -> list[_Move]:
     for book, board in judged.items():
         series = {each.metric: each for each in book.series if not each.is_superseded}
         for row in (each for each in board.rows if each.evidence == evidence):
-            if row.before and row.after > 0:
+            if row.before is not None:
                 found.append(_Move(series[row.metric], row.before, row.after))
     return _worst_first(iter(found))
 
@@ -163,7 +171,7 @@ def _some(moves: Sequence[_Move]) -> dict[str, Any]:
             "unit": each.series.unit,
             "before": each.before,
             "after": each.after,
-            "size": each.after / each.before - 1,
+            "size": each.after / each.before - 1 if each.before else 1,
             "direction": each.series.direction(each.harm),
             "spark": spark(each.series.values[-SPARK_NIGHTS:]),
         }

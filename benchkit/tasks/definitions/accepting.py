@@ -9,6 +9,7 @@ HELP = {
     "name": "A bench or a metric, the first parts of its name, or *. Repeat it for several.",
     "target": "Only on this board; repeat it for several. Without --name, it retires the board.",
     "reason": "Why this is intended. It is shown in the comment and on the chart.",
+    "up_to": "The largest slowdown or growth to accept, in percent. Default: any.",
 }
 
 
@@ -18,6 +19,7 @@ def accept(
     name: list[str] | None = None,
     target: list[str] | None = None,
     reason: str | None = None,
+    up_to: str | None = None,
 ) -> Status:
     """Say that a slowdown, a lost bench or a missing board is intended, in a file to commit.
 
@@ -25,4 +27,4 @@ def accept(
     """
     from benchkit.tasks.accepting import accept_change
 
-    return accept_change(name or (), target or (), reason)
+    return accept_change(name or (), target or (), reason, up_to)

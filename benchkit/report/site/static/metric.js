@@ -76,7 +76,7 @@ class MetricView {
       h("button", {type: "button", value: scale, onclick: () => this.update({scale})}, scale)));
     this.readout = h("p.readout", {"aria-live": "polite"});
     this.warning = h("p.cause", null, "Emulated: these times are not the board's speed, and no steps are sought in them.");
-    this.changes = h("div");
+    this.changes = h(".column");
     this.chart = chart(`Chart of ${name}. Arrow keys move through its nights.`, () => this.draw(),
       {role: "application", tabindex: 0, onkeydown: event => this.press(event)});
     this.chart.classList.add("tall");
