@@ -18,15 +18,14 @@ OUTSIDE_SETTINGS = (
 
 
 def pytest_addoption(parser):
-    parser.addoption("--every-family", action="store_true", help="all CPUs, and the slowest tests")
     parser.addoption("--gpu", action="store_true", help="also test on this machine's GPU")
 
 
 def pytest_collection_modifyitems(config, items):
-    unasked = [marker for marker in ("every_family", "gpu") if not config.getoption(marker)]
-    rare = {each for each in items if any(map(each.get_closest_marker, unasked))}
-    config.hook.pytest_deselected(items=list(rare))
-    items[:] = [each for each in items if each not in rare]
+    if not config.getoption("gpu"):
+        on_gpu = {each for each in items if each.get_closest_marker("gpu")}
+        config.hook.pytest_deselected(items=list(on_gpu))
+        items[:] = [each for each in items if each not in on_gpu]
 
 
 @pytest.fixture(scope="session")

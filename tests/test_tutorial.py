@@ -25,7 +25,7 @@ EXPECTED = {
 
 
 @pytest.mark.parametrize("title", PARTS)
-def test_a_part_runs(tmp_path, pytestconfig, title):
+def test_a_part_runs(tmp_path, title):
     require_x86_linux()
     programs, expected = EXPECTED[title]
     for each in programs.items():
@@ -39,9 +39,6 @@ def test_a_part_runs(tmp_path, pytestconfig, title):
         tmp_path / "bin", "benchkit", f'exec "{sys.executable}" -Pm benchkit "$@"'
     )
     script = "".join(re.findall(r"(?ms)^```sh\n(.*?)^```", PARTS[title]))
-    if not pytestconfig.getoption("every_family"):  # zig would take a minute over musl
-        script = script.replace("--target cortex-a53", "--target local")
-        script = script.replace("--target cortex-a9", "--target cortex-a7")  # built already
     done = subprocess.run(
         ["sh", "-ec", script],
         cwd=project.root,

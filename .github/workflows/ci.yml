@@ -11,7 +11,7 @@ permissions:
 jobs:
   check:
     runs-on: ubuntu-24.04
-    timeout-minutes: 45
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v6
         with:
@@ -20,4 +20,4 @@ jobs:
         with:
           python-version: "3.11"
       - uses: mamba-org/setup-micromamba@v3
-      - run: .ci/run -- --every-family
+      - run: .ci/run

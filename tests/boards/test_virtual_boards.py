@@ -19,6 +19,7 @@ from tests.support.virtual_boards import A7, A53, ALIAS, RV2, booted
 # The first to run may wait for a board that another worker has, and for a cold build.
 pytestmark = pytest.mark.timeout(1500)
 
+UNTIL_DECIDED = "--resolution", 100, "--deadline", 600
 FILES = "~/.cache/benchkit/files"
 COUNT_CORES = r"""
 #define _GNU_SOURCE
@@ -160,7 +161,7 @@ def test_ab_pairs_the_runner_and_finds_a_slower_command(checkout, board):
     checkout.commit()
     checkout.write("wait.sh", "#!/bin/sh\nsleep 0.5\n")
     checkout.invoke(
-        "ab", "--base", "HEAD", "--deadline", 40, "--output", "out", *board.flags, status=3
+        "ab", "--base", "HEAD", *UNTIL_DECIDED, "--output", "out", *board.flags, status=3
     )
     metrics = json.loads((checkout.root / f"out/{board.model.target}.ab.json").read_text())[
         "metrics"
@@ -258,9 +259,7 @@ def test_a_bench_that_takes_all_the_memory_fails_alone(checkout, board):
         True,
     )
     assert "lack of memory" in reason
-    assert "dd if /dev/zero bs 260M count 1" in [
-        each.replace("=", " ") for each in leftovers(board)
-    ]
+    assert board.shell("pidof dd").strip(), "the service was killed"
 
 
 @on(A7)

@@ -18,7 +18,6 @@ from tests.support.running import shipped
 JIT = Request(shipped("local").recipe)
 
 
-@pytest.mark.every_family
 def test_one_static_binary_serves_both_riscv_boards():
     beagle, orange = (
         aot.build_binary(shipped(n).recipe, ["matmul"]) for n in ("beaglev-ahead", "orangepi-rv2")

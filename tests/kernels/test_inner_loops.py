@@ -16,9 +16,7 @@ from benchmarks.inner_loops import (
 )
 from tests.support.llvm import require_llvm
 from tests.support.nvidia import write_program
-from tests.support.running import rare, shipped
-
-USUAL = [c for c in CORES if c.target == "cortex-a55"]
+from tests.support.running import shipped
 
 
 def disassemble(*arguments):
@@ -30,9 +28,7 @@ def alone(target, family):
     return replace(shipped(target).recipe, kernels=(family,))
 
 
-@pytest.mark.parametrize(
-    "core", [rare(c, unless=c in USUAL, id=f"{c.target}-{c.family}") for c in CORES]
-)
+@pytest.mark.parametrize("core", CORES, ids=lambda c: f"{c.target}-{c.family}")
 def test_the_inner_loop_is_mostly_multiply_adds_and_no_tile_spills(core):
     recipe = alone(core.target, core.family)
     listing, pattern = disassemble(recipe), MULTIPLY_ADD[core.family]
@@ -48,12 +44,9 @@ def test_the_inner_loop_is_mostly_multiply_adds_and_no_tile_spills(core):
 @pytest.mark.parametrize(
     ("target", "name", "unit", "pattern"),
     [
-        *(
-            rare(c.target, c.family, "layers", MULTIPLY_ADD[c.family], unless=c in USUAL)
-            for c in CORES
-        ),
+        *((c.target, c.family, "layers", MULTIPLY_ADD[c.family]) for c in CORES),
         ("cortex-a55", "neon82", "int8", r"sdot.*\[\d\]"),
-        rare("x86-64", "avx2", "int8", r"vpmaddwd.*ymm"),
+        ("x86-64", "avx2", "int8", r"vpmaddwd.*ymm"),
     ],
 )
 def test_the_tile_of_a_nets_layers_does_not_spill(target, name, unit, pattern):
@@ -70,10 +63,9 @@ def test_the_tile_of_a_nets_layers_does_not_spill(target, name, unit, pattern):
         ("cortex-a55", "neon82", r"sdot.*\[\d\]", 96),
         ("cortex-a55", "neon82", r"fmla.*\.8h.*\[\d\]", 96),
         ("x86-64", "avx2", r"vpmaddwd.*ymm", 12),
-        rare("x86-64", "avx512", r"vpmaddwd.*zmm", 24),
+        ("x86-64", "avx512", r"vpmaddwd.*zmm", 24),
     ],
 )
-@pytest.mark.every_family
 def test_f16_and_i8_use_their_own_instructions(target, family, pattern, least):
     loop = max(
         straight_loops(disassemble(alone(target, family))), key=lambda each: count(pattern, each)
@@ -83,9 +75,8 @@ def test_f16_and_i8_use_their_own_instructions(target, family, pattern, least):
 
 @pytest.mark.parametrize(
     ("target", "needs"),
-    [rare("wasm-no-simd", 0), ("wasm-simd128", 1), rare("wasm-relaxed-simd", 2)],
+    [("wasm-no-simd", 0), ("wasm-simd128", 1), ("wasm-relaxed-simd", 2)],
 )
-@pytest.mark.every_family
 def test_each_webassembly_target_needs_just_its_own_extensions(target, needs):
     def is_valid(extensions):
         config = wasmtime.Config()
@@ -118,7 +109,6 @@ def test_a_spill_would_be_seen(spill):
     assert stores(loop) == [spill]
 
 
-@pytest.mark.every_family
 def test_llvm_mca_gives_a_prediction_within_the_cores_peak():
     require_llvm("llvm-objdump")
     require_llvm("llvm-mca")

@@ -8,7 +8,7 @@ from benchkit.kernels.matmul.pool import MOST_DEALT
 from benchkit.measure.sample import Budget
 from benchkit.models import calls
 from tests.support.fences import FencedBuilder
-from tests.support.running import CUDA_RIGS, MATMUL_RIGS, RIGS, rare, rig, shipped
+from tests.support.running import CUDA_RIGS, MATMUL_RIGS, RIGS, rig, shipped
 
 SIDES = (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 11, 12, 13, 16, 17, 23, 25, 31, 32, 33, 37, 49, 65)
 # Past one block in K, in N and in M, and past what an f32 can sum exactly in i8.
@@ -22,9 +22,7 @@ BLOCKED = (
     (9, 4200, 1),
 )
 NARROW = [(13, 37, n) for n in range(1, MOST_DEALT + 2)]  # each has shuffles of its own
-# A whole pool is slow under qemu. The other tests run a part of these two.
-SWEPT = [rare(*e.values) if e.values[0] in ("rvv256", "avx2") else e for e in MATMUL_RIGS]
-THREADED = [each for each in MATMUL_RIGS if not each.values[0].startswith("wasm")]
+THREADED = [each for each in MATMUL_RIGS if not each.startswith("wasm")]
 
 
 def add_product(program, rng, dtype, m, k, n):
@@ -59,7 +57,7 @@ def check_every_kernel(runner):
         runner.check(program, slot=slot)
 
 
-@pytest.mark.parametrize("key", SWEPT)
+@pytest.mark.parametrize("key", MATMUL_RIGS)
 def test_every_kernel_is_exact_on_awkward_shapes_and_writes_only_its_output(key):
     check_every_kernel(rig(key))
 

@@ -24,13 +24,13 @@ from tests.support.nets import (
     save_model,
     weights,
 )
-from tests.support.running import CUDA_RIGS, rare, rig
+from tests.support.running import CUDA_RIGS, rig
 
 X = [2, 3, 5]
 
 
 @pytest.mark.parametrize(
-    "key", ["local", "cortex-a55", "cortex-a7", rare("rvv256"), rare("wasm-simd128"), *CUDA_RIGS]
+    "key", ["local", "cortex-a55", "cortex-a7", "rvv256", "wasm-simd128", *CUDA_RIGS]
 )
 def test_a_transformer_layer_and_a_classifier_match_onnx_runtime(tmp_path, key):
     check(save_encoder(tmp_path / "encoder.onnx"), key, dims={"length": 11})
@@ -43,7 +43,7 @@ def test_a_transformer_layer_and_a_classifier_match_onnx_runtime(tmp_path, key):
         ("local", 128),
         ("local", 7),
         ("cortex-a7", 3),
-        rare("rvv256", 3),
+        ("rvv256", 3),
         ("cuda", 3),
         pytest.param("gpu", 128, marks=pytest.mark.gpu),
     ],

@@ -17,7 +17,7 @@ from benchkit.errors import InputError, UnfitError
 from benchkit.measure.deployment import deploy
 from benchkit.measure.sample import Budget, Sample, take_sample
 from benchkit.names import BenchName
-from tests.support.running import RIGS, rare, rig
+from tests.support.running import RIGS, rig
 
 HERE = Path(__file__).parent
 BRIEF = Budget(0.0, 0.02, 3, 120)
@@ -45,24 +45,21 @@ def require_samples(outcomes):
     assert [each.reason for each in outcomes if not isinstance(each, Sample)] == []
 
 
-@pytest.mark.parametrize("key", [rare(key, unless=key == "cortex-a7") for key in ALL])
+@pytest.mark.parametrize("key", ALL)
 def test_ordinary_code_gives_its_references_output_on_one_thread_and_on_three(key):
     require_samples(run(key, kernel("medley"), kernel("medley", threads=3)))
 
 
-@pytest.mark.parametrize(
-    "key", [rare(key) for key in ("local", "cortex-a9", "sse2", "wasm-no-simd")]
-)
+@pytest.mark.parametrize("key", ["local", "cortex-a9", "sse2", "wasm-no-simd"])
 def test_the_rest_of_the_maths_library_and_of_numba_run_too(key):
     require_samples(run(key, kernel("library", tolerance=1e-5)))
 
 
-@pytest.mark.parametrize("key", [rare(key, unless=key == "cortex-a7") for key in ALL])
+@pytest.mark.parametrize("key", ALL)
 def test_vectors_are_as_wide_as_the_boards_and_stop_at_an_arrays_end(key):
     require_samples(run(key, kernel("vectors")))
 
 
-@pytest.mark.every_family
 def test_vectors_and_the_pool_work_in_plain_numba_too():
     script = (
         "import numba, numpy as np, vectors as v; from benchkit import threads\n"
@@ -83,7 +80,6 @@ def faulty(fault, scratch=8, **settings):
     return kernel("faulty", params={"fault": fault, "scratch": scratch}, **settings)
 
 
-@pytest.mark.every_family
 def test_a_kernel_that_fails_on_the_board_gets_no_time_and_a_reason_in_its_own_terms(capsys):
     remedy = ". Correct one of them, or raise the bench's `tolerance`."
     log = "The log of the run has the output."
@@ -114,7 +110,6 @@ def test_each_evaluation_gets_fresh_inputs_and_copying_them_is_not_timed():
     assert found[2].seconds < 1e-4
 
 
-@pytest.mark.every_family
 def test_an_output_that_is_never_read_is_not_copied_between_evaluations(tmp_path):
     (file := tmp_path / "mark.py").write_text(
         "import numpy as np\ndef mark(out): out[0] = 1\nreference = mark\n"
@@ -146,8 +141,8 @@ def test_each_line_that_cannot_be_built_for_a_board_is_quoted_with_its_alternati
     ("function", "message"),
     [
         ("calls_misspelt", "25: numba cannot compile this: module 'numpy' has no attribute 'summ'"),
-        rare("threaded", "18: parallel=True needs numba's own threads"),
-        rare("returns_nothing", "32: the kernel returns nothing, and the reference a number."),
+        ("threaded", "18: parallel=True needs numba's own threads"),
+        ("returns_nothing", "32: the kernel returns nothing, and the reference a number."),
     ],
 )
 def test_what_numba_refuses_is_traced_to_the_users_line(function, message):

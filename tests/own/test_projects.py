@@ -56,7 +56,6 @@ def project(checkout, monkeypatch):
     return checkout
 
 
-@pytest.mark.every_family
 def test_ab_catches_a_slowdown_in_a_module_that_the_kernel_imports(project):
     project.bench()
     steps = project.root / "python/mylib/steps.py"
@@ -73,7 +72,6 @@ def test_ab_catches_a_slowdown_in_a_module_that_the_kernel_imports(project):
     assert first["workload"] != last["workload"]
 
 
-@pytest.mark.every_family
 @pytest.mark.parametrize("flags", [("--target", "local"), ("--target", "cortex-a53")])
 def test_a_bundle_is_the_same_from_any_cache_and_runs_without_the_kernels_file(
     project, tmp_path, monkeypatch, flags
@@ -94,14 +92,12 @@ def test_a_bundle_is_the_same_from_any_cache_and_runs_without_the_kernels_file(
     assert "own" in project.invoke("profile", *flags, "--bundle", first, "--bench", "roots").stdout
 
 
-@pytest.mark.every_family
 def test_a_kernel_runs_over_ssh_with_its_inputs_streamed(project, sshd):
     require("qemu-aarch64", "qemu-user")
     project.bench("--target", "cortex-a53", "--emulate", "--stream-weights", *sshd.flags)
     assert TIME in project.runs()[0]["metrics"]
 
 
-@pytest.mark.every_family
 def test_a_board_that_has_only_python_compiles_the_kernel_in_jit_mode(
     project, sshd, tmp_path, own_cache, monkeypatch
 ):

@@ -13,7 +13,7 @@ from benchkit.measure.sample import Budget
 from benchkit.models import calls
 from benchkit.runner import layout
 from benchkit.runner.protocol import Transcript
-from tests.support.running import make_rig, rare, rig
+from tests.support.running import make_rig, rig
 from tests.support.tools import require
 
 BOTH_MODES = pytest.mark.parametrize("key", ["local", "cortex-a7"])
@@ -99,7 +99,6 @@ def test_a_size_that_would_wrap_on_32_bits_is_refused():
     assert "cannot give it" in runner.run(program).reason
 
 
-@pytest.mark.every_family
 def test_webassembly_reads_weights_past_what_one_call_may_move():
     program, values = rig("wasm-simd128").builder(), np.zeros(2**25 + 2**20, "f4")
     values[-5:] = VALUES
@@ -146,8 +145,8 @@ def test_the_runner_ends_itself_at_its_deadline(key):
     [
         ("cortex-a55", "qemu-aarch64 -cpu cortex-a53", "asimddp, asimdhp, atomics"),
         ("cortex-a7", "qemu-arm -cpu cortex-a9", "idiva, vfpv4"),
-        rare("cortex-a9", "qemu-arm -cpu arm1176", "vfpv3, neon"),
-        rare("x86-64", "qemu-x86_64 -cpu Nehalem", "avx2, fma, f16c"),
+        ("cortex-a9", "qemu-arm -cpu arm1176", "vfpv3, neon"),
+        ("x86-64", "qemu-x86_64 -cpu Nehalem", "avx2, fma, f16c"),
     ],
 )
 def test_a_binary_on_a_lesser_cpu_says_what_it_lacks(target, emulator, lacks):
@@ -155,7 +154,6 @@ def test_a_binary_on_a_lesser_cpu_says_what_it_lacks(target, emulator, lacks):
     assert runner.run(doubling(runner)).reason.startswith(f"this CPU lacks {lacks},")
 
 
-@pytest.mark.every_family
 def test_an_instruction_that_the_target_forgot_to_require_is_reported_too():
     runner = make_rig(
         "x86-64", emulator="qemu-x86_64 -cpu Nehalem", kernels=("sse2",), cpu="haswell"
@@ -164,7 +162,6 @@ def test_an_instruction_that_the_target_forgot_to_require_is_reported_too():
 
 
 @pytest.mark.parametrize("line", ["cpu-vector\t: 0.7.1", "isa\t: rv64imafdc_zicsr_xtheadvector"])
-@pytest.mark.every_family
 def test_a_draft_vector_unit_gets_the_scalar_kernels(tmp_path, line):
     require("qemu-riscv64", "qemu-user")
     (tmp_path / "proc").mkdir()

@@ -11,7 +11,7 @@ from benchkit.measure.sample import take_sample
 from benchkit.models import calls
 from benchkit.names import BenchName
 from benchkit.runner.protocol import End, Transcript
-from tests.support.running import ONCE, rare, rig
+from tests.support.running import ONCE, rig
 
 WEIGHTS = np.arange(70_001, dtype=np.float32)
 
@@ -26,7 +26,7 @@ def copying(key):
     return bench, replace(rig(key).deployment(program.units), streams=True)
 
 
-@pytest.mark.parametrize("key", ["local", "cortex-a7", rare("wasm-simd128")])
+@pytest.mark.parametrize("key", ["local", "cortex-a7", "wasm-simd128"])
 def test_streamed_weights_arrive_whole(key):
     bench, deployment = copying(key)
     assert take_sample(deployment, bench, ONCE).seconds > 0

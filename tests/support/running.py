@@ -67,18 +67,9 @@ GPU_RIGS = {
 SIMULATED = (75, 87, 89, 90, 120)  # compiled together, which takes a third of the time
 _ARM_ROOT = "/usr/aarch64-linux-gnu"
 
-# Compiling is most of the tests' time, so the other rigs wait for `--every-family`.
-_USUAL_FOR_MODELS = ("local", "cortex-a55", "cortex-a7")
-_USUAL = (*_USUAL_FOR_MODELS, "avx2", "rvv256", "wasm-simd128")
-
-
-def rare(*values, unless=False, **options):
-    return pytest.param(*values, marks=() if unless else pytest.mark.every_family, **options)
-
-
-MATMUL_RIGS = [rare(key, unless=key in _USUAL) for key in RIGS]
-MODEL_RIGS = [rare(key, unless=key in _USUAL_FOR_MODELS) for key in RIGS if key != "orangepi-rv2"]
-CUDA_RIGS = [rare(key, unless=key == "cuda") for key in GPU_RIGS if key != "gpu"]
+MATMUL_RIGS = list(RIGS)
+MODEL_RIGS = [key for key in RIGS if key != "orangepi-rv2"]  # `rvv256` has the same kernels
+CUDA_RIGS = [key for key in GPU_RIGS if key != "gpu"]
 CUDA_RIGS.append(pytest.param("gpu", marks=pytest.mark.gpu))
 
 

@@ -108,6 +108,8 @@ class Server:
         With `blank_password` anybody on this machine can log in, so that server runs no commands.
         """
         self.stop()
+        # A child that the server has just forked may hold its socket for a moment longer.
+        assert wait_until(lambda: not self._listens())
         variables = {"BOARD_BLANK_PASSWORD": "1"} if blank_password else {}
         if self.kind == "sshd":
             if blank_password:

@@ -120,7 +120,6 @@ def test_without_qemu_the_error_gives_both_remedies(checkout, tmp_path, monkeypa
     assert "needs a host or qemu-aarch64" in checkout.invoke("targets").stdout
 
 
-@pytest.mark.every_family
 def test_a_named_target_runs_natively_when_its_host_is_local(checkout):
     require_x86_linux()
     checkout.write(

@@ -44,7 +44,7 @@ def test_files_that_rot_on_the_board_are_replaced(checkout, sshd):
     assert "deployed; uploaded" in checkout.invoke("deploy", *A55, *sshd.flags).stdout
     for path in sshd.files.iterdir():
         path.write_bytes(b"")
-    assert "has been replaced" in checkout.bench(*A55, *sshd.flags).stderr
+    assert "replacing 3 damaged files" in checkout.bench(*A55, *sshd.flags).stderr
 
 
 @pytest.mark.usefixtures("qemu")
@@ -130,7 +130,6 @@ def repack_wheels(folder):
                     wheel.write(file.locate(), str(file))
 
 
-@pytest.mark.every_family
 def test_jit_mode_sets_numba_up_on_a_board_that_has_only_python(
     checkout, sshd, tmp_path, own_cache, monkeypatch
 ):

@@ -51,7 +51,6 @@ def test_it_names_the_first_slow_commit_skips_a_broken_one_and_resumes(checkout,
     assert (again.stdout, "building" in again.stderr) == (said, False)
 
 
-@pytest.mark.every_family
 def test_a_broken_commit_just_before_is_a_suspect_too(checkout, commits):
     found = commits(10, "(", 12)
     said = checkout.invoke("bisect", "--metric", METRIC, "--good", found[0]).stdout
@@ -67,7 +66,6 @@ def test_a_model_that_git_lacks_does_not_hide_the_bench_or_its_size(checkout, co
     assert f"The first slow commit is {bad[:10]}" in said
 
 
-@pytest.mark.every_family
 def test_ends_that_do_not_differ_and_wrong_flags_are_explained(checkout, commits):
     good, _ = commits(10, 10)
 

@@ -5,8 +5,6 @@ import json
 import os
 import time
 
-import pytest
-
 from benchkit.build.archive import read_archive
 from tests.support.manifests import command_entry as entry
 from tests.support.nvidia import write_program
@@ -153,7 +151,9 @@ def test_ab_builds_the_base_from_its_own_files_and_flags(checkout):
 
     def write(scale):
         build = f"sed s/SCALE/{scale}/ t.sh >{{out}}/t"
-        checkout.write("own.toml", entry(build=build, run=["./t"], files=["untracked"]))
+        checkout.write(
+            "own.toml", entry(build=build, run=["./t"], files=["untracked"], harness=True)
+        )
 
     write(1)
     checkout.commit()
@@ -166,7 +166,7 @@ def test_ab_passes_over_no_metric_and_no_untracked_program_in_silence(checkout):
     checkout.write(".gitignore", "untracked.sh\n")
     checkout.write("untracked.sh", "")
     files = ["a.sh", "b.sh", "untracked.sh"]
-    both = [entry(name, run=["sh", f"{name}.sh"], files=files) for name in "ab"]
+    both = [entry(name, run=["sh", f"{name}.sh"], files=files, harness=True) for name in "ab"]
     both += [shell("echo net.m.evaltime.pass 1", name=name) for name in ("one", "twin")]
     suite(checkout, *both)
     checkout.write("a.sh", "echo old 1 ms; echo r 2 Mreq/s; echo errors 0")
@@ -259,7 +259,6 @@ def test_a_program_for_another_cpu_or_one_that_is_not_there_is_refused(checkout)
     assert "Did you mean './resize'?" in checkout.invoke("build", status=2).stderr
 
 
-@pytest.mark.every_family
 def test_a_given_glibc_is_linked_and_runs_under_the_emulator(checkout):
     require("/usr/aarch64-linux-gnu/lib/ld-linux-aarch64.so.1", "libc6-arm64-cross")
     checkout.write(

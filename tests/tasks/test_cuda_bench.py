@@ -132,7 +132,6 @@ def test_a_bundle_runs_only_on_the_architecture_that_it_is_for(checkout, machine
     assert "the bundle is for sm_89, and the NVIDIA H100 80GB HBM3 is sm_90" in said
 
 
-@pytest.mark.every_family
 def test_a_jetson_builds_only_for_its_gpu_and_needs_only_an_old_glibc(checkout):
     checkout.invoke("build", "--target", "jetson-orin-nx", "--no-hwbench", "--output", "out")
     bundle = read_archive(checkout.root / "out/jetson-orin-nx.tar.gz").suite
@@ -179,7 +178,6 @@ def test_hwbench_gives_the_gpus_peak_bandwidth_and_products(checkout, plug_in, m
     assert "GB/s on the GPU" in said
 
 
-@pytest.mark.every_family
 def test_the_benchmark_runs_against_a_stand_in_for_cublas(checkout, plug_in, tmp_path):
     plug_in(disguised=True)
     driver, source = os.environ["LD_LIBRARY_PATH"], Path(stand_ins.__file__).with_name("cublas.c")

@@ -66,7 +66,6 @@ def test_under_qemu_outputs_are_checked_and_speed_is_neither_shown_nor_gated(che
     assert "GFLOP/s" not in done.stdout
 
 
-@pytest.mark.every_family
 def test_webassembly_skips_the_probes_that_need_threads(checkout):
     checkout.invoke("hwbench", "--target", "wasm-simd128", "--shape", "8,8,8", "--no-memory")
     (run,) = checkout.runs()
@@ -75,7 +74,6 @@ def test_webassembly_skips_the_probes_that_need_threads(checkout):
     assert "hwbench.l1.bandwidth.read" in run["metrics"]
 
 
-@pytest.mark.every_family
 def test_tune_stores_prices_beside_the_target_and_builds_follow_them(checkout, monkeypatch):
     monkeypatch.chdir(checkout.root)
     monkeypatch.setattr(

@@ -15,12 +15,10 @@ from tests.support.cli import TINY_TIME
 from tests.support.fleet import TWO, add_board, config_of, misbehaving_bundle, reach, saved
 from tests.support.history import branch_of
 from tests.support.results import make_result
-from tests.support.running import rare
 from tests.support.servers import Relay, free_port
 from tests.support.tools import processes_with, wait_until
 
 QUICK = ("--samples", 1, "--no-smoke", "--no-hwbench")
-usually_on_sshd = pytest.mark.parametrize("server", ["sshd", rare("dropbear")], indirect=True)
 
 
 def nightly(checkout, *flags, status=0):
@@ -101,7 +99,6 @@ def test_each_bad_board_costs_only_itself(kind, start_server, clone, remote):
     assert (runs["good"]["origin"], saved(checkout, "good.smoke")["failed"]) == ("nightly", [])
 
 
-@usually_on_sshd
 def test_benches_that_hang_crash_or_flood_cost_only_themselves(checkout, server):
     shapes = '[[bench]]\nkind = "matmul"\nshapes = ["1,1,1", "2,2,2", "3,3,3", "13,17,19"]'
     checkout.write("manifests/default.toml", shapes)
@@ -122,7 +119,6 @@ def test_benches_that_hang_crash_or_flood_cost_only_themselves(checkout, server)
     assert (processes_with(tag), list(disk.iterdir())) == ([], [])
 
 
-@usually_on_sshd
 def test_a_killed_run_frees_the_board_and_resumes_where_it_was(checkout, server, tmp_path):
     checkout.write("manifests/default.toml", TWO)
     disk, tag = add_board(checkout, "pi", server), uuid.uuid4().hex

@@ -84,8 +84,9 @@ def test_compare_measures_again_and_the_bases_bundle_has_the_last_word(checkout,
     assert (len(tiny.samples), tiny.value) == (5, statistics.median(tiny.samples))
     assert "1 speed regression on" in done.stdout
     comment = checkout.invoke("compare", "--results", "out", status=3).stdout
-    assert LARGE_TIME in comment
-    assert TINY_TIME not in comment
+    assert f"| `{LARGE_TIME}` |" in comment
+    assert f"| `{TINY_TIME}` |" not in comment
+    assert "far larger" not in comment
 
 
 def test_a_bundle_is_the_same_bytes_each_time_and_damage_is_noticed(checkout, faster_base):

@@ -86,7 +86,6 @@ def test_an_emulated_board_checks_the_whole_corpus_and_shows_no_speed(checkout):
     assert checkout.git("branch", "--list", "bench-data") == ""
 
 
-@pytest.mark.every_family
 def test_lanes_are_cross_built_for_each_target_and_the_system_compiler_is_excused(checkout):
     for emulator in ("qemu-arm", "qemu-riscv64"):
         require(emulator, "qemu-user")
