@@ -21,7 +21,7 @@ from tests.support.tools import lack, require, wait_until
 
 ALIAS = "virtual-board"
 _READY = "The board is ready."
-_BOOT_SECONDS = 240
+_BOOT_SECONDS, _BOOT_ATTEMPTS = 90, 3
 _INIT = f"""\
 #!/bin/busybox sh
 /bin/busybox --install -s /bin
@@ -54,13 +54,14 @@ class Model:
 
 A53 = Model("cortex-a53", ARM64, "qemu-system-aarch64", "qemu-system-arm", "cortex-a53", 2)
 A7 = Model("cortex-a7", ARMHF, "qemu-system-arm", "qemu-system-arm", "cortex-a7", 1)
+# With two cores and qemu 7.2's own timer (Sstc), its kernel was seen to hang while it booted.
 RV2 = Model(
     "orangepi-rv2",
     RISCV64,
     "qemu-system-riscv64",
     "qemu-system-misc",
-    "rv64,v=true,vlen=256,vext_spec=v1.0",
-    2,
+    "rv64,v=true,vlen=256,vext_spec=v1.0,sstc=false",
+    1,
 )
 
 
@@ -95,9 +96,13 @@ class VirtualBoard:
     def wait_until_ready(self):
         def has_booted():
             assert self._qemu.poll() is None, "qemu has ended"
-            return self._console.read_text(errors="replace").count(_READY) == self._boots
+            return self._console.read_text(errors="replace").count(_READY) >= self._boots
 
-        assert wait_until(has_booted, _BOOT_SECONDS), self._console.read_text(errors="replace")
+        for _ in range(_BOOT_ATTEMPTS):
+            if wait_until(has_booted, _BOOT_SECONDS):
+                return
+            self._order_reset()  # an emulated machine can hang before it runs any of our code
+        raise AssertionError(self._console.read_text(errors="replace"))
 
     def shell(self, script):
         """Return what a script prints. It runs through OpenSSH's client, and not benchkit's."""
@@ -107,6 +112,9 @@ class VirtualBoard:
     def reset(self):
         """Press the reset button. Nothing on the board gets to clean up."""
         self._boots += 1
+        self._order_reset()
+
+    def _order_reset(self):
         self._qemu.stdin.write(b"system_reset\n")
         self._qemu.stdin.flush()
 
