@@ -1,6 +1,6 @@
 """Counts how many branches that change nothing pass the gate, here and at another commit.
 
-    python -m benchmarks.unchanged_branches [--against COMMIT] [--branches 40] [--deadline 3]
+    python -m benchmarks.unchanged_branches [--against COMMIT] [--branches 40] [--no-ab]
 
 The suite is a matmul and a command. Ten runs are recorded as ten nights, the same for both
 versions, as the history's noise sets the thresholds. The versions then take turns to judge each
@@ -83,11 +83,14 @@ def main() -> None:
     parser.add_argument("--against")
     parser.add_argument("--branches", type=int, default=40)
     parser.add_argument("--deadline", default="3")
+    parser.add_argument("--no-ab", action="store_true")
     flags, passed = parser.parse_args(), Counter[tuple[str, str]]()
     tasks = {
         "bench --compare": ("bench", "--compare", "--no-record", "--origin=pr"),
         "ab": ("ab", "--base=main", f"--deadline={flags.deadline}"),
     }
+    if flags.no_ab:
+        del tasks["ab"]
     with tempfile.TemporaryDirectory() as scratch:
         sources = {"here": Path.cwd()}
         if flags.against:
