@@ -43,8 +43,8 @@ def standing(book: Logbook, policy: Policy, *, with_last_run: bool) -> Board:
             continue
         nights = _comparable_nights(series, since, book, policy)
         found = list(_lasting_rows(series, latest, nights, policy))
-        if with_last_run and not found:
-            found = list(_last_run_rows(series, latest, book, nights, policy))
+        if with_last_run:
+            found.append(_last_run_row(series, latest, book, nights, policy))
         board.rows += [row for row in found if gate.concern(row)][:1]
     board.lost = [
         Mishap(name, f"it was last measured on {stamp.day}")
@@ -121,11 +121,11 @@ def _lasting_rows(
             yield rows.row_of(series.metric, replace(latest, value=found.after), verdict, STANDING)
 
 
-def _last_run_rows(
+def _last_run_row(
     series: Series, latest: Metric, book: Logbook, nights: Sequence[Night], policy: Policy
-) -> Iterator[Row]:
+) -> Row:
     earlier = [value for at, value in nights if at.day < book.latest_days[series.metric]]
     verdict = rule.judge(
         series.metric, earlier, latest.value, latest.better, policy.limits, latest.unit
     )
-    yield rows.row_of(series.metric, latest, verdict, HISTORY)
+    return rows.row_of(series.metric, latest, verdict, HISTORY)

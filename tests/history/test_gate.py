@@ -257,6 +257,7 @@ def record(checkout, values, commit, last_day=0, **changes):
         ([1] * 12 + [seconds(3, disturbed="load")], gate.SLOWER),
         ([2] * 5 + [seconds(1, "narrow")] * 15 + [2] * 4, gate.SLOWER),
         ([rate(100)] * 12 + [rate(0)] * 7, gate.SLOWER),
+        ([seconds(each, **COMMAND) for each in [2] * 9 + [1] * 12 + [1.3]], gate.SLOWER),
         ([1] * 12 + [{}] * 9, gate.LOST),
         ([seconds(0.2, **COMMAND)] * 12 + [seconds(0.001, **COMMAND)] * 9, gate.TOO_GOOD),
         ([1] * 12 + [1.2] * 9 + [1], None),
