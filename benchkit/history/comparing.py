@@ -53,9 +53,13 @@ class Referee:
     def verdict(self, window: Window, result: Result, name: str, metric: Metric) -> Verdict:
         if rows.is_emulated_time(result, metric):
             return rows.EMULATED
-        latest = window.latest(name)
-        reason = why_incomparable(latest[1], metric) if latest else None
-        values = window.values(name, _as_at_base(window, name, metric))
+        _, earlier = window.latest(name) or (None, None)
+        reason = why_incomparable(earlier, metric) if earlier else None
+        # The values are those of the workload that the base ran under this name.
+        workload = metric.workload
+        if earlier and earlier.workload is not None and reason is None:
+            workload = earlier.workload
+        values = window.values(name, replace(metric, workload=workload))
         verdict = rule.judge(name, values, metric.value, metric.better, self.limits, metric.unit)
         if verdict.baseline is None and window.has(name):
             return Verdict(UNJUDGED, None, None, reason or "all its earlier values were disturbed")
@@ -206,14 +210,6 @@ class Referee:
         known = [each for each in self.history.targets() if each != result.target]
         others = f" It has runs of: {', '.join(known[:12])}." if known else ""
         return f"{self.history.branch.name} has no earlier run of it.{others}"
-
-
-def _as_at_base(window: Window, name: str, metric: Metric) -> Metric:
-    """Return the metric with the workload that the base ran under its name, to look up values."""
-    _, earlier = window.latest(name) or (None, None)
-    if earlier is None or earlier.workload is None or why_incomparable(earlier, metric):
-        return metric
-    return replace(metric, workload=earlier.workload)
 
 
 def _leaves_it_to(paired: Row, plain: Row) -> bool:

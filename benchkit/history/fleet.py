@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -44,7 +44,7 @@ def missing_boards(
     for name in dict.fromkeys(expected or history.targets()):
         own = sent.get(target := target_for(name), [])
         if expected and not own:
-            last = next(filter(is_scheduled, _newest_runs(history, target)), None)
+            last = _last_scheduled_run(history, target)
             since = (last.commit, last.day) if last else (None, "")
             reason = policy.accepted.reason(name, None, *since)
             missing.append(Mishap(name, "it was expected", fails_gate=True, accepted=reason))
@@ -78,7 +78,7 @@ def is_scheduled(run: Run) -> bool:
 def _missing(
     history: History, policy: Policy, target: str, own: Sequence[Result], since: str = "9999"
 ) -> list[Mishap]:
-    last = next(filter(is_scheduled, _newest_runs(history, target)), None)
+    last = _last_scheduled_run(history, target)
     if last is None or last.day >= since or any(place_of(e) == place_of(last) for e in own):
         return []
     reason = f"its last scheduled run was on {last.day}"
@@ -94,13 +94,15 @@ def _missing(
     return [Mishap(target, reason, fails_gate=True, accepted=retired)]
 
 
-def _newest_runs(history: History, target: str) -> Iterator[Run]:
-    """Yield them a few at a time, as the first is usually the one that is wanted."""
+def _last_scheduled_run(history: History, target: str) -> Run | None:
+    """Return it, if there is one. Runs are read a few at a time, as it is usually the newest."""
     files = itertools.islice(history.files(target), _MOST_RUNS)
     while some := list(itertools.islice(files, 8)):
         for file, content in history.contents(some):
             with suppress(InputError):  # whoever judges that board names the file
-                yield history.parse(file, content)
+                if is_scheduled(run := history.parse(file, content)):
+                    return run
+    return None
 
 
 def board_names(places: Sequence[Place]) -> dict[Place, str]:

@@ -15,7 +15,7 @@ from benchkit.units import UNKNOWN_DIRECTION
 
 EMULATED_NOTE = "It ran emulated: outputs were checked, and times are not judged."
 EMULATED = Verdict(UNJUDGED, None, None, "an emulated time is not the board's speed")
-IGNORED = "this change has the thresholds ignore it"
+IGNORED = "this change adds it to `ignore` in the thresholds"
 _NEW_WORKLOAD = "its workload (model, inputs or arguments) changed"
 _REVERSED = "the base has the other direction as the better one"
 _NO_DIRECTION = (

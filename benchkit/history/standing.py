@@ -30,11 +30,9 @@ def standing(book: Logbook, policy: Policy, *, with_last_run: bool) -> Board:
     target = book.place.target
     board = Board(book.name, target=target, emulated=book.place.emulated)
     since = _days_before(book.last.day, DAYS)
-    # A bench that has ended is no longer slow.
-    lost, current = (
-        book.lost(),
-        _days_before(book.last_night, LATE_DAYS) if book.last_night else since,
-    )
+    lost = book.lost()
+    # A bench that has not run since this day has ended, and so is no longer slow.
+    current = _days_before(book.last_night, LATE_DAYS) if book.last_night else since
     for series in book.series if not book.place.emulated else ():
         latest = book.latest(series.metric)
         if series.is_superseded or latest is None or policy.limits.ignores(series.metric):
