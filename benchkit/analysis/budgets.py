@@ -1,8 +1,15 @@
 """Checks a result's metrics against the budgets that it holds. This needs no history."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from benchkit.analysis.comparison import BROKEN, MET, NOT_MEASURED, BudgetCheck
+from benchkit.analysis.comparison import (
+    BROKEN,
+    MET,
+    NOT_MEASURED,
+    UNCHECKED,
+    BoardComparison,
+    BudgetCheck,
+)
 from benchkit.analysis.verdict import UNJUDGED
 from benchkit.common.errors import suggest
 from benchkit.results.figures import budget_limit, budget_value
@@ -11,6 +18,7 @@ from benchkit.results.readings import is_count, is_resident_memory, names_count
 from benchkit.results.result import MetricBudget, Result
 from benchkit.results.units import unit_of_limit
 
+_OTHER_TARGETS = "If this target cannot give it, list the others in the budget's `targets`"
 _MOST_SUGGESTIONS = 30  # a bench with more readings than this gets no suggestion
 
 
@@ -27,6 +35,25 @@ def check_budget(result: Result, budget: MetricBudget) -> BudgetCheck:
     return BudgetCheck(budget.metric, budget_limit(budget), shown, status, reason)
 
 
+def drop_judged_elsewhere(boards: Sequence[BoardComparison]) -> None:
+    """Remove each unjudged budget that has a verdict in another run of the same target.
+
+    An emulator judges the limits on counts, and a real board those on times.
+    """
+    judged = {
+        (board.target, each.metric, each.limit)
+        for board in boards
+        for each in board.budgets
+        if each.status != UNJUDGED
+    }
+    for board in boards:
+        board.budgets = [
+            each
+            for each in board.budgets
+            if each.status != UNJUDGED or (board.target, each.metric, each.limit) not in judged
+        ]
+
+
 def _verdict(result: Result, budget: MetricBudget) -> tuple[str, float | None, str]:
     """Return a budget's status, the value that was compared with it, and the reason."""
     # A run with a failed bench fails already, with the exit status that fits the cause.
@@ -38,7 +65,10 @@ def _verdict(result: Result, budget: MetricBudget) -> tuple[str, float | None, s
         if not result.complete:
             return UNJUDGED, None, "the run was cut short"
         if is_count(budget.unit) and names_count(budget.metric) and not result.emulated:
-            return UNJUDGED, None, "only an emulator counts instructions"
+            if result.settings.get("countable", True):
+                return UNJUDGED, None, "only an emulator counts instructions"
+            reason = f"no emulator can count this target's instructions. {_OTHER_TARGETS}"
+            return NOT_MEASURED, None, reason
         return NOT_MEASURED, None, _why_missing(result, budget)
     unit, scale = unit_of_limit(metric.unit)
     if unit != budget.unit:
@@ -49,7 +79,7 @@ def _verdict(result: Result, budget: MetricBudget) -> tuple[str, float | None, s
         return BROKEN, value, f"it was disturbed by {disturbed}" if disturbed else ""
     if not (metric.is_checked or budget.metric.startswith("binary_size.")):
         reason = "nothing checked the bench's output. For a command, set `expect` to check it"
-        return UNJUDGED, value, reason
+        return UNCHECKED, value, reason
     return MET, value, ""
 
 
@@ -62,15 +92,14 @@ def _is_valid_when_emulated(budget: MetricBudget) -> bool:
 
 def _why_missing(result: Result, budget: MetricBudget) -> str:
     """Return why a finished run lacks a budget's metric, and what to do about it."""
-    remedy = "If this target cannot give it, list the others in the budget's `targets`"
     names = (name for name in result.metrics if name != budget.bench == bench_of(name))
     readings = [name.split(".")[2] for name in names]
     skipped = [each.reason for each in result.skipped if each.name == budget.bench]
     if skipped and not readings:
-        return f"its bench was skipped: {skipped[0].rstrip('.')}. {remedy}"
+        return f"its bench was skipped: {skipped[0].rstrip('.')}. {_OTHER_TARGETS}"
     if is_count(budget.unit) and (why := result.settings.get("why_no_counts")):
         return f"no instructions were counted: {why}"
     if bench_of(budget.metric) != budget.bench or not 0 < len(readings) <= _MOST_SUGGESTIONS:
-        return f"the run has no such metric. Check its name. {remedy}"
+        return f"the run has no such metric. Check its name. {_OTHER_TARGETS}"
     hint = suggest("".join(budget.metric.split(".")[2:3]), readings)
-    return f"the bench has no such reading. {hint} {remedy}"
+    return f"the bench has no such reading. {hint} {_OTHER_TARGETS}"

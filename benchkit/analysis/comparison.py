@@ -18,7 +18,7 @@ LASTING_CHANGE = "lasting"  # the latest days, compared with an earlier baseline
 # The classes into which an instruction count is split, by key, each with its name in reports.
 CLASSES = {"loads": "loads", "stores": "stores", "vector": "vector arithmetic", "other": "other"}
 # The verdicts on a budget, besides UNJUDGED.
-MET, BROKEN, NOT_MEASURED = "met", "broken", "not measured"
+MET, BROKEN, NOT_MEASURED, UNCHECKED = "met", "broken", "not measured", "unchecked"
 LOOSENED, REMOVED = "loosened", "removed"  # the verdicts on a budget that only the base has
 MOST_PARTS = 5  # a report lists this many functions or nodes for a metric
 
@@ -109,12 +109,18 @@ class BudgetCheck(Struct, frozen=True):
     metric: str
     limit: str  # such as "< 15 ms"
     value: str  # in the limit's unit; empty if there is no value to compare
-    status: str  # MET, BROKEN, NOT_MEASURED, UNJUDGED, LOOSENED or REMOVED
+    status: str  # MET, BROKEN, NOT_MEASURED, UNCHECKED, UNJUDGED, LOOSENED or REMOVED
     reason: str = ""
+    accepted: str = ""  # the user's reason, if a weakened budget has been accepted
+
+    @property
+    def is_weakened(self) -> bool:
+        """Whether this is a budget of the base that the head has loosened or removed."""
+        return self.status in (LOOSENED, REMOVED)
 
     @property
     def fails_gate(self) -> bool:
-        return self.status in (BROKEN, NOT_MEASURED)
+        return self.status not in (MET, UNJUDGED) and not (self.is_weakened and self.accepted)
 
 
 class Baseline(Struct, frozen=True):

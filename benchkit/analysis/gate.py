@@ -16,6 +16,7 @@ from benchkit.results.units import counts_allocations
 # The kinds of gate failure. For an instruction count, "slower" stands for more instructions.
 SLOWER, PROBABLY_SLOWER, TOO_GOOD, GROWN = "slower", "probably slower", "too good", "grown"
 LOST, MISSING = "lost", "missing"  # a bench or a metric is lost, and a whole board is missing
+WEAKENED = "weakened"  # a budget of the base is loosened or removed
 
 BELIEVABLE_SPEED_UP = 4  # a larger factor fails, if nothing checks the bench's output
 NOISY = 0.10  # a bench is reported if it could be this much slower and still pass
@@ -88,6 +89,12 @@ def failures(comparison: Comparison) -> list[GateFailure]:
             if not each.accepted
         ),
         *(
+            GateFailure(WEAKENED, board.target, each.metric)
+            for board in comparison.boards
+            for each in board.budgets
+            if each.is_weakened and each.fails_gate
+        ),
+        *(
             GateFailure(MISSING, each.name, None)
             for each in comparison.silent
             if each.fails_gate and not each.accepted
@@ -136,7 +143,7 @@ def has_evidence(comparison: Comparison) -> bool:
 
 
 def budget_status(checks: Iterable[BudgetCheck]) -> Status:
-    """Return the status that these budgets give. A budget cannot be accepted or ignored."""
+    """Return the status that these budgets give. The thresholds' `ignore` does not apply."""
     return Status.GATE_FAILED if any(each.fails_gate for each in checks) else Status.OK
 
 

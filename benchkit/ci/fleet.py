@@ -23,6 +23,7 @@ from benchkit.config.target import (
 )
 from benchkit.config.toml import Table
 from benchkit.config.tools import for_target
+from benchkit.measure.counter import can_be_counted
 
 FILE_NAME = "fleet.toml"
 BOARD, EMULATED, NATIVE = "board", "emulated", "native"
@@ -118,7 +119,7 @@ def _read_entry(project: Project, entry: Table, target: Target, how: str) -> Fle
     else:
         labels = labels or (_LINUX if is_x86 else _ARM_LINUX,)
         queue = labels[0]
-    if how == EMULATED and (is_x86 or not target.emulator):
+    if how == EMULATED and not can_be_counted(target):
         raise entry.error(
             "target",
             f"the instructions of {target.name} cannot be counted. Choose an Arm or RISC-V target "

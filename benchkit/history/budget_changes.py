@@ -20,21 +20,29 @@ def by_current_name(
     return renames.applied(found, keep)
 
 
+def renamed_budgets(
+    earlier: Iterable[MetricBudget], result: Result, renames: Renames
+) -> list[MetricBudget]:
+    """Return the earlier budgets, each with the name that its metric has in this result."""
+    keep = {*(each.metric for each in result.budgets), *result.metrics}
+    by_name = by_current_name(earlier, renames, keep)
+    return [replace(each, metric=name) for name, budgets in by_name.items() for each in budgets]
+
+
 def weakened_budgets(
     earlier: Iterable[MetricBudget], result: Result, renames: Renames
 ) -> list[BudgetCheck]:
     """Return a verdict for each earlier budget that allows less than the result's budgets do."""
     current, found = by_current_name(result.budgets, Renames()), []
-    for name, budgets in by_current_name(earlier, renames, {*current, *result.metrics}).items():
-        for old in budgets:
-            now = [each for each in current.get(name, ()) if each.operator[0] == old.operator[0]]
-            if any(_implies(each, old) for each in now):
-                continue
-            check = check_budget(result, replace(old, metric=name))
-            reasons = [f"the limit is now {budget_limit(each)}" for each in now[:1]]
-            reasons += ["the value breaks the earlier limit"] * (check.status == BROKEN)
-            status = LOOSENED if now else REMOVED
-            found.append(BudgetCheck(name, check.limit, check.value, status, "; ".join(reasons)))
+    for old in renamed_budgets(earlier, result, renames):
+        now = [each for each in current.get(old.metric, ()) if each.operator[0] == old.operator[0]]
+        if any(_implies(each, old) for each in now):
+            continue
+        check = check_budget(result, old)
+        reasons = [f"the limit is now {budget_limit(each)}" for each in now[:1]]
+        reasons += ["the value breaks the earlier limit"] * (check.status == BROKEN)
+        status = LOOSENED if now else REMOVED
+        found.append(BudgetCheck(old.metric, check.limit, check.value, status, "; ".join(reasons)))
     return list(dict.fromkeys(found))
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from benchkit.analysis import counts, gate, rule, tails
-from benchkit.analysis.budgets import check_budgets
+from benchkit.analysis.budgets import check_budgets, drop_judged_elsewhere
 from benchkit.analysis.comparison import (
     PAIRS,
     Baseline,
@@ -110,6 +110,7 @@ class Comparer:
                 pool.map(lambda at: self.board(names[at], groups[at], judged), sorted(groups))
             )
         let_times_decide(boards, results)
+        drop_judged_elsewhere(boards)
         heads = list(dict.fromkeys(each.commit for each in results if each.commit))
         notes = [self.base.note] if self.base.note else []
         if len(heads) > 1:
@@ -263,9 +264,15 @@ class Comparer:
         """Return the budgets of the base that these results have loosened or removed."""
         found = []
         for result in results:
-            expected = self._expected_of(window, result)
-            earlier = [*result.base_budgets, *(expected.budgets_for(result) if expected else ())]
-            found += weakened_budgets(earlier, result, self.policy.renames)
+            sources = [(list(result.base_budgets), self.base.commit, self.base.day)]
+            if expected := self._expected_of(window, result):
+                run = expected.run
+                sources.append((expected.budgets_for(result), run.commit, run.day))
+            found += (
+                self.policy.accepted.marked_budget(each, result.target, commit, day)
+                for earlier, commit, day in sources
+                for each in weakened_budgets(earlier, result, self.policy.renames)
+            )
         return list(dict.fromkeys(found))
 
     def _with_acceptance(

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace as changed
 
 from benchkit.analysis import gate
-from benchkit.analysis.comparison import BoardComparison, Row
+from benchkit.analysis.comparison import BoardComparison, BudgetCheck, Row
 from benchkit.analysis.thresholds import Thresholds
 from benchkit.common.errors import InputError
 from benchkit.common.git import FULL_HASH, GitError, Repository
@@ -62,12 +62,21 @@ class Accepted:
         return any(not self.came_after(each, commit, day) for each in self.about(target, name))
 
     def mark(self, board: BoardComparison, commit: str | None, day: str) -> None:
-        """Add the user's reason to each of a board's rows and lost benches that is accepted."""
+        """Add the user's reason to each accepted row, lost bench and budget of a board."""
         board.rows = [self.marked(row, board.target, commit, day) for row in board.rows]
         board.lost = [
             changed(each, accepted=self.reason(board.target, each.name, commit, day))
             for each in board.lost
         ]
+        board.budgets = [self.marked_budget(e, board.target, commit, day) for e in board.budgets]
+
+    def marked_budget(
+        self, check: BudgetCheck, target: str, commit: str | None, day: str
+    ) -> BudgetCheck:
+        """Return the verdict with the user's reason, if the budget is weakened and accepted."""
+        if not check.is_weakened:
+            return check
+        return changed(check, accepted=self.reason(target, check.metric, commit, day))
 
     def marked(self, row: Row, target: str, commit: str | None, day: str) -> Row:
         """Return the row with the user's reason, if it fails the gate and has been accepted."""

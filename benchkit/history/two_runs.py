@@ -24,7 +24,7 @@ def diff(before: Result, after: Result, policy: Policy) -> BoardComparison:
     board = BoardComparison(name, emulated=before.emulated or after.emulated, target=after.target)
     board.failed, board.skipped = rows.failures([after]), rows.bench_problems(after.skipped)
     board.budgets = check_budgets([after])
-    if after.task not in UNJUDGED_TASKS:
+    if after.task not in UNJUDGED_TASKS and after.target == before.target:
         board.budgets += weakened_budgets(before.budgets, after, policy.renames)
     if different := differences(*places):
         board.notes.append(f"These are of different series: {'; '.join(different)}.")

@@ -14,6 +14,7 @@ from benchkit.common.cache import Blob
 from benchkit.common.errors import BenchkitError
 from benchkit.common.program_output import log_output, with_output
 from benchkit.config.platforms import Platform
+from benchkit.config.target import Target
 from benchkit.measure.count_file import MAX_BYTES, Count, CountFile, parse_counts
 
 _TRIAL_COUNT = Count(loads=1000, stores=1000, other=2004)  # see runner/counter/trial.S
@@ -76,6 +77,11 @@ class Counter:
         settings += ["marks=on"] * marks + ["stacks=on"] * stacks
         option = ",".join(each.replace(",", ",,") for each in settings)
         return CountedRun(self.board, ["/bin/sh", "-c", _SCRIPT, "sh", path, option], name)
+
+
+def can_be_counted(target: Target) -> bool:
+    """Return whether an emulator could count this target's instructions."""
+    return bool(target.emulator) and target.recipe.platform.arch in ARCHITECTURES
 
 
 def install_counter(board: Board, platform: Platform) -> Counter | str:

@@ -4,23 +4,31 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
-from benchkit.analysis.comparison import BROKEN, LOOSENED, MET, NOT_MEASURED, REMOVED, BudgetCheck
+from benchkit.analysis.comparison import (
+    BROKEN,
+    LOOSENED,
+    MET,
+    NOT_MEASURED,
+    REMOVED,
+    UNCHECKED,
+    BudgetCheck,
+)
 from benchkit.analysis.verdict import UNJUDGED
 from benchkit.common.console import counted
 from benchkit.report.tables import print_table, say
 
-_ORDER = (BROKEN, NOT_MEASURED, UNJUDGED, MET)
+FAILING = (BROKEN, NOT_MEASURED, UNCHECKED, LOOSENED, REMOVED)  # in the order of a headline
 
 
 def budget_phrases(checks: Iterable[BudgetCheck], *statuses: str) -> list[str]:
-    """Return a phrase such as `2 budgets broken` for each of these statuses that occurs."""
-    counts = Counter(each.status for each in checks)
+    """Return a phrase such as `2 budgets broken` for each status. Accepted ones are left out."""
+    counts = Counter(each.status for each in checks if not each.accepted)
     return [f"{counted(counts[each], 'budget')} {each}" for each in statuses if counts[each]]
 
 
 def describe_budget(check: BudgetCheck) -> str:
     """Return the value, the limit and any reason, such as `it is 17 ms, and must be < 15 ms`."""
-    verb = "had to be" if check.status in (LOOSENED, REMOVED) else "must be"
+    verb = "had to be" if check.is_weakened else "must be"
     text = f"it {f'is {check.value}, and ' * bool(check.value)}{verb} {check.limit}"
     return "; ".join(filter(None, [text, check.reason]))
 
@@ -37,8 +45,8 @@ def print_budget_table(checks: Sequence[BudgetCheck], file: TextIO) -> None:
 
 
 def print_unmet_budget(check: BudgetCheck, name: str, file: TextIO) -> None:
-    """Print a line about a budget, unless it is met. `name` is the metric, maybe with its board."""
-    if check.status != MET:
+    """Print a line about a budget, unless it is met or accepted. `name` may include the board."""
+    if check.status != MET and not check.accepted:
         word = f"budget {check.status}"
         word, style = (word.upper(), "bold red") if check.fails_gate else (word, "yellow")
         say(file, f"{word} {name}: {describe_budget(check)}", style)
@@ -51,4 +59,4 @@ def print_budgets(checks: Sequence[BudgetCheck], file: TextIO) -> None:
         say(file)
         for each in checks:
             print_unmet_budget(each, each.metric, file)
-        say(file, "; ".join(budget_phrases(checks, *_ORDER)), "bold")
+        say(file, "; ".join(budget_phrases(checks, *FAILING, UNJUDGED, MET)), "bold")

@@ -9,6 +9,7 @@ from benchkit.analysis.comparison import (
     MET,
     NOT_MEASURED,
     REMOVED,
+    UNCHECKED,
     BenchProblem,
     BoardComparison,
     Comparison,
@@ -88,7 +89,7 @@ def _sections(comparison: Comparison) -> list[Section]:
     noisy_times, noisy_counts = (_noisy(comparison, counts=each) for each in (False, True))
     with_basis = table_head("Board", *_FIGURES, "Basis")
     return [
-        _budgets(comparison, "Budgets that fail", BROKEN, NOT_MEASURED, rank=0),
+        _budgets(comparison, "Budgets that fail", BROKEN, NOT_MEASURED, UNCHECKED, rank=0),
         _budgets(comparison, "Budgets of the base that are loosened", LOOSENED, rank=0),
         _budgets(comparison, "Budgets of the base that are removed", REMOVED, rank=0),
         Section("No longer measured", _problem_lines(lost), rank=1),
@@ -161,6 +162,7 @@ def _sections(comparison: Comparison) -> list[Section]:
 def _budgets(comparison: Comparison, title: str, *statuses: str, rank: int) -> Section:
     """Return the table of the budgets with these verdicts. Those that are met are folded."""
     found = [(b, e) for b in comparison.boards for e in b.budgets if e.status in statuses]
+    found = [(board, each) for board, each in found if not each.accepted]
     has_reasons, is_met = any(each.reason for _, each in found), MET in statuses
     lines = [
         table_row(

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 from benchkit.analysis import gate
 from benchkit.analysis.budgets import check_budgets
-from benchkit.analysis.comparison import MET, BenchProblem, BoardComparison, Comparison, Row
+from benchkit.analysis.comparison import BenchProblem, BoardComparison, Comparison, Row
 from benchkit.analysis.verdict import UNJUDGED
 from benchkit.common.errors import Status
 from benchkit.history import rows
@@ -115,8 +115,9 @@ def _row_case(row: Row) -> Case:
 
 def _problem_cases(board: BoardComparison) -> Iterator[Case]:
     for check in board.budgets:
-        state = _FAILURE if check.fails_gate else _PASSED if check.status == MET else _SKIPPED
+        state = _FAILURE if check.fails_gate else _SKIPPED if check.status == UNJUDGED else _PASSED
         text = f"budget {check.status}: {describe_budget(check)}"
+        text += check.accepted and f"; accepted: {check.accepted}"
         yield Case(f"{check.metric} {check.limit}", state, text)
     yield from (_missing_case(each, "it is no longer measured") for each in board.lost)
     yield from (Case(e.name, _FAILURE if e.fails_gate else _ERROR, e.reason) for e in board.failed)

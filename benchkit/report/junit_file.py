@@ -8,7 +8,7 @@ from benchkit.analysis.comparison import Comparison
 from benchkit.common import cache
 from benchkit.common.errors import InputError
 from benchkit.common.text import read_text
-from benchkit.history.rows import paired_board
+from benchkit.history.paired_runs import judge_saved_pairs
 from benchkit.report.junit import (
     CaseGroup,
     comparison_groups,
@@ -90,11 +90,11 @@ class JunitFile:
         for path, name in files if self._path else ():
             try:
                 result = Result.from_json(read_text(path).encode(), name)
+                comparison = judge_saved_pairs(result) if result.task == "ab" else None
             except InputError:
                 groups.append(error_group(None, name, f"It cannot be read. {_SEE_LOG}"))
                 continue
-            is_paired = result.task == "ab"
-            groups += _groups_of(result, Comparison([paired_board(result)]) if is_paired else None)
+            groups += _groups_of(result, comparison)
         self._write(groups)
 
 

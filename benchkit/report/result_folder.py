@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import TextIO
 
 from benchkit.analysis.budgets import check_budgets
-from benchkit.analysis.comparison import Comparison
 from benchkit.common import console
 from benchkit.common.errors import InputError, Status, worst
 from benchkit.common.paths import user_path
 from benchkit.common.text import read_text
 from benchkit.config.model_set import Job
 from benchkit.history.formats.result_files import is_collected
-from benchkit.history.rows import paired_board
+from benchkit.history.paired_runs import judge_saved_pairs
 from benchkit.report.budgets import print_budgets
 from benchkit.report.engines import EngineReport, print_engines, render_engines
 from benchkit.report.hardware import print_hardware
@@ -29,7 +28,7 @@ from benchkit.subjects.engines.completeness import EngineResult, Gap
 
 
 def _print_ab(result: Result, file: TextIO) -> None:
-    print_verdicts(Comparison([paired_board(result)]), file)
+    print_verdicts(judge_saved_pairs(result), file)
 
 
 def _print_bench(result: Result, file: TextIO) -> None:

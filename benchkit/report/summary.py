@@ -7,13 +7,9 @@ from collections.abc import Sequence
 
 from benchkit.analysis import gate
 from benchkit.analysis.comparison import (
-    BROKEN,
     LASTING_CHANGE,
-    LOOSENED,
     MET,
-    NOT_MEASURED,
     PAIRS,
-    REMOVED,
     REPEATS,
     Baseline,
     BoardComparison,
@@ -23,7 +19,7 @@ from benchkit.analysis.comparison import (
 from benchkit.analysis.verdict import IMPROVED, REGRESSED, SIMILAR, UNJUDGED
 from benchkit.common.console import counted
 from benchkit.config.acceptances import EVERYTHING, REASON_TO_FILL_IN
-from benchkit.report.budgets import budget_phrases
+from benchkit.report.budgets import FAILING, budget_phrases, describe_budget
 from benchkit.results import figures
 
 BAD, DOUBTFUL, GOOD = "bad", "doubtful", "good"
@@ -128,7 +124,7 @@ def _problems(comparison: Comparison) -> list[str]:
     }
     count_words = {gate.PROBABLY_SLOWER: "probably higher", gate.TOO_GOOD: "suspiciously low"}
     return [
-        *budget_phrases(comparison.budgets, BROKEN, NOT_MEASURED),
+        *budget_phrases(comparison.budgets, *FAILING),
         *(
             f"{counted(kinds[kind], one, many)} {what}"
             for kind, (one, many, what) in words.items()
@@ -150,7 +146,7 @@ def _doubts(comparison: Comparison) -> list[str]:
         (len(noisy_times), "too noisy to catch a small slowdown"),
         (len(noisy_counts) + len(of_energy(noisy)), "too variable to catch a small rise"),
     )
-    budgets = budget_phrases(comparison.budgets, LOOSENED, REMOVED, UNJUDGED)
+    budgets = budget_phrases(comparison.budgets, UNJUDGED)
     return [*(f"{n:,} {what}" for n, what in counts if n), *budgets]
 
 
@@ -198,6 +194,11 @@ def accepted(comparison: Comparison) -> list[tuple[str, str, str, str]]:
             finding = f"{' to '.join(values)} ({figures.relative_change(row.before, row.after)})"
             found.append((board.name, row.metric, finding, row.accepted))
         found += [(board.name, e.name, e.reason, e.accepted) for e in board.lost if e.accepted]
+        found += [
+            (board.name, e.metric, f"its budget is {e.status}: {describe_budget(e)}", e.accepted)
+            for e in board.budgets
+            if e.accepted
+        ]
     return found + [(e.name, e.name, e.reason, e.accepted) for e in comparison.silent if e.accepted]
 
 
@@ -237,6 +238,8 @@ def accept_commands(comparison: Comparison) -> list[str]:
 def _size_flag(comparison: Comparison) -> list[str]:
     """Return the flag that limits an acceptance to the worst change, plus a margin for noise."""
     rows = gate.concerns(comparison, gate.SLOWER, gate.PROBABLY_SLOWER, gate.GROWN)
+    if not rows and any(each.kind == gate.WEAKENED for each in gate.failures(comparison)):
+        return ["--up-to=1"]  # Accepting a new budget must not accept a slowdown of its metric.
     if not rows or rows[0][1].harm > _LARGEST_HARM:
         return []
     return [f"--up-to={max(_percent_to_accept(row) for _, row in rows)}"]

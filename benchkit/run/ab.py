@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from benchkit.analysis.comparison import Comparison
 from benchkit.analysis.verdict import REGRESSED
 from benchkit.benches.memory_fit import without_too_large
 from benchkit.benches.metrics import bench_metrics, clash, size_metrics
@@ -17,8 +16,8 @@ from benchkit.common.errors import InputError
 from benchkit.common.paths import user_path
 from benchkit.config.project import Project
 from benchkit.config.renames import Renames
-from benchkit.history import rows
-from benchkit.history.policy import Policy, read_policy
+from benchkit.history.paired_runs import judge_pairs
+from benchkit.history.policy import read_policy
 from benchkit.measure.deployment import deploy
 from benchkit.measure.sample import EMULATED, NATIVE, SkippedSample
 from benchkit.results.latencies import paced_reading
@@ -59,7 +58,8 @@ def ab(options: AbOptions) -> Iterator[Outcome | TargetFailure]:
             if session.lock() and (old.skipped or new.skipped):
                 old, new = _build_both(session, builder, base)
             result = _measure(session, builder, store, options, base, old, new, policy.renames)
-        receipt, comparison = store.record(result), _judge(result, builder, policy, old.revision)
+        receipt = store.record(result)
+        comparison = judge_pairs(result, project, builder.commit, old.revision)
         return Outcome(result, receipt, comparison, gate=not options.no_gate)
 
     return on_each(accesses, ab_target)
@@ -117,7 +117,7 @@ def _measure(
     recorder = Recorder.start("ab", session, head, store, settings, identity)
     if not recorder.has_ended:
         with recorder.measuring():
-            recorder.note_base(old)
+            recorder.note_base(old, renames)
             _measure_budgets(recorder, access)
             revisions = pairs.TwoRevisions(
                 access, deploy(access, head.board, head.probe, old), head, time_limits
@@ -252,13 +252,3 @@ def _set_metrics(recorder: Recorder, benches: Sequence[PairedBench], why_undecid
                     kept = recorder.metrics_of(bench.head).get(name, metric)
                     found[name] = replace(kept, labels={**kept.labels, "ab": labels[name]})
         recorder.set_metrics(bench, found)
-
-
-def _judge(result: Result, builder: Builder, policy: Policy, base: str | None) -> Comparison:
-    """Return the verdicts that the pairs gave, with ignored metrics and acceptances applied."""
-    board = rows.paired_board(result, policy.renames)
-    commit = base and base.removesuffix("+dirty")
-    # A change must not switch off its own check, so the base's `ignore` setting is read too.
-    rows.without_ignored(board, read_policy(builder.project, None, builder.commit, commit).limits)
-    policy.accepted.mark(board, base, result.started[:10])
-    return Comparison([board])

@@ -11,7 +11,7 @@ from benchkit.run.options.history import AcceptOptions
 
 
 def accept(project: Project, options: AcceptOptions) -> Path:
-    """Accept a slowdown, a lost bench or a missing board, and return the new file's path."""
+    """Accept a slowdown, a lost bench, a weaker budget or a missing board. Return the new file."""
     reason = " ".join((options.reason or "").split())
     if reason in ("", REASON_TO_FILL_IN) or len(reason) > MAX_REASON:
         raise InputError(

@@ -99,7 +99,7 @@ class Confirmation:
         if check.base is None:
             return
         chosen = chosen_like(check.base, access.target, run.settings.get("filter"), run.origin)
-        recorder.note_base(chosen)
+        recorder.note_base(chosen, policy.renames)
         if access.emulated and head.why_no_counts:
             return
         chosen = without_too_large(chosen, head.probe.free_memory)

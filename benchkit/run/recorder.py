@@ -14,7 +14,10 @@ from benchkit.build.bundle import Bundle
 from benchkit.common import console
 from benchkit.common.errors import BenchkitError
 from benchkit.common.program_output import without_output
+from benchkit.config.renames import Renames
 from benchkit.config.runtimes import CUDA
+from benchkit.history.budget_changes import renamed_budgets
+from benchkit.measure.counter import can_be_counted
 from benchkit.measure.deployment import Deployment
 from benchkit.measure.sample import Sample
 from benchkit.results.result import Metric, Problem, Result, timestamp
@@ -112,12 +115,16 @@ class Recorder:
         """Replace the metrics that come from one source, such as a bench."""
         self._metrics[source] = metrics
 
-    def note_base(self, base: Bundle) -> None:
-        """Record the base's budgets, except those of benches that this run's flags leave out."""
+    def note_base(self, base: Bundle, renames: Renames) -> None:
+        """Record the base's budgets, except those of benches that this run's flags leave out.
+
+        They get the head's names, so that the result can be judged without the project's renames.
+        """
         own = self.deployment.bundle
         names = {str(each.name) for each in (*base.benches, *own.benches)}
         names |= {each.name for each in base.skipped} & {each.name for each in own.skipped}
-        budgets = tuple(each for each in base.budgets if each.bench in names)
+        due = (each for each in base.budgets if each.bench in names)
+        budgets = tuple(renamed_budgets(due, self.header, renames))
         self.header = replace(self.header, base_budgets=budgets)
 
     def note_sample(self, sample: Sample) -> None:
@@ -247,6 +254,7 @@ def _header(
 ) -> Result:
     target, recipe, bundle = session.target, session.target.recipe, deployment.bundle
     commit, _, dirty = (bundle.revision or "").partition("+")
+    budgets = bundle.due_budgets if task in _BUDGETED_TASKS else ()
     return Result(
         id=uuid.uuid4().hex,
         task=task,
@@ -264,11 +272,12 @@ def _header(
             **settings,
             "cpu": recipe.cpu if recipe.mode == "aot" else "native",
             **_counting_settings(deployment),
+            **({"countable": can_be_counted(target)} if budgets else {}),
             "tuned": sorted(target.tuning),
             "when": {name: list(origins) for name, origins in bundle.when.items()},
         },
         metrics={},
-        budgets=bundle.due_budgets if task in _BUDGETED_TASKS else (),
+        budgets=budgets,
         tools={"python": platform.python_version(), **bundle.tools, **deployment.tools},
         continues=target.continues,
     )

@@ -134,7 +134,7 @@ CASES = {
     ),
     "failed": (with_budget(failed=(Problem(BENCH, "no"),)), "unjudged", "its bench failed"),
     "cut short": (with_budget("p99", complete=False), "unjudged", "cut short"),
-    "unchecked": (with_budget(metrics=UNCHECKED), "unjudged", "nothing checked"),
+    "unchecked": (with_budget(metrics=UNCHECKED), "unchecked", "nothing checked"),
     "unchecked and over": (with_budget(limit=0.1, metrics=UNCHECKED), "broken", ""),
     "emulated time": (with_budget(emulated=True), "unjudged", "emulator"),
     "emulated memory": (
@@ -147,6 +147,10 @@ CASES = {
         *("not measured", "no plugins"),
     ),
     "count on a board": (with_budget(**COUNT), "unjudged", "only an emulator"),
+    "count on x86": (
+        with_budget(**COUNT, settings={"countable": False}),
+        *("not measured", "no emulator can count"),
+    ),
 }
 
 
@@ -155,7 +159,7 @@ def test_only_a_measured_and_checked_value_meets_a_budget(name):
     result, status, said = CASES[name]
     (check,) = check_budgets([Result.from_json(result.to_json(), "the file")])
     assert (check.status, said in check.reason) == (status, True), check
-    assert check.fails_gate == (status in ("broken", "not measured"))
+    assert check.fails_gate == (status in ("broken", "not measured", "unchecked"))
 
 
 def test_a_stored_budget_is_validated_and_keeps_later_keys():
@@ -174,6 +178,7 @@ def test_the_comment_is_green_only_if_every_budget_is_met(checkout):
         ("within", 0, "🟢 No speed regression in 1 series on 1 board; 1 budget met", "are met: 1"),
         ("below a floor", 3, "🔴 1 budget broken", "| 0.5 s | \\> 1 s |"),
         ("misspelt", 3, "🔴 1 budget not measured", "Did you mean"),
+        ("unchecked", 3, "🔴 1 budget unchecked", "set \\`expect"),
         ("count on a board", 0, "🟡 No speed regression", "could not be judged"),
     ]:
         comparison = compare(checkout, replace(CASES[name][0], commit=head))
@@ -202,14 +207,41 @@ def test_a_budget_that_allows_more_than_the_bases_is_found(now, found):
     assert [each.status for each in checks] == found
 
 
-def test_the_comment_names_a_budget_that_the_history_had(checkout):
-    record_nights(checkout, head := checkout.commit(), 0.5, budgets=with_budget(limit=0.4).budgets)
+def test_an_emulator_and_a_board_each_judge_their_own_budgets(checkout):
+    record_nights(checkout, head := checkout.commit(), 0.5)
+    counted = with_budget(**COUNT, limit=3, value=2, emulated=True, commit=head, id="emulated")
+    both = (*counted.budgets, *with_budget().budgets)
+    counted, timed = replace(counted, budgets=both), with_budget(budgets=both, commit=head)
+
+    def statuses(*results):
+        return sorted(each.status for each in compare(checkout, *results).budgets)
+
+    assert statuses(counted, timed) == ["met", "met"]
+    assert statuses(counted, replace(timed, target="other")) == ["met"] * 2 + ["unjudged"] * 2
+
+
+def test_a_budget_that_the_history_had_fails_until_it_is_accepted(checkout, monkeypatch):
+    budgets = with_budget(limit=0.4).budgets
+    record_nights(checkout, head := checkout.commit(), 0.5, days=range(2, 13), budgets=budgets)
     for result, word in ((with_budget(), "loosened"), (make_result(), "removed")):
         comparison = compare(checkout, replace(result, commit=head))
         headline, *rest = render_comment(comparison).splitlines()
-        assert (exit_status(comparison), headline[4]) == (0, "🟡")
-        assert headline.endswith(f"1 budget {word}")
+        assert exit_status(comparison) == 3
+        assert headline.startswith(f"### 🔴 1 budget {word}")
+        assert any(f"benchkit accept --name={TIME} --up-to=1 " in line for line in rest)
         assert any("0.4 s" in line and "breaks the earlier limit" in line for line in rest)
+    monkeypatch.chdir(checkout.root)
+    assert run_task("accept", name=[TIME], up_to=1, reason="A slower chip") == 0
+    comparison = compare(checkout, with_budget(commit=head))
+    assert exit_status(comparison) == 0
+    assert "the limit is now \\< 1 s" in render_comment(comparison).split("#### Accepted")[1]
+    # The acceptance covers neither a broken budget nor a slowdown.
+    for result in (with_budget(limit=0.45), make_result(0.6)):
+        assert exit_status(compare(checkout, replace(result, commit=head))) == 3
+    # It is used up once the history has a run of a commit that contains it.
+    budgets = with_budget().budgets
+    record_nights(checkout, head := checkout.commit(), 0.5, days=[1], budgets=budgets)
+    assert exit_status(compare(checkout, with_budget(limit=2.0, commit=head))) == 3
 
 
 def printing(budget, name="x", extra=""):
@@ -228,6 +260,8 @@ def test_a_budget_fails_every_gate_with_no_history(checkout, monkeypatch, capsys
     nightly_only = printing('work = "< 1 ms"', "y", 'when = ["nightly"]\n')
     checkout.write("manifests/default.toml", printing('work = "< 25 ms"') + nightly_only)
     assert "\n1 budget met\n" in run(0, "bench", samples=1, no_record=True)
+    checkout.write("manifests/default.toml", printing('instructions = "< 1 G"'))
+    assert "no emulator can count" in run(3, "bench", samples=1, no_record=True)
     checkout.write("manifests/default.toml", printing('work = "< 25 ms"'))
     checkout.commit()
 
@@ -260,4 +294,26 @@ def test_a_budget_fails_every_gate_with_no_history(checkout, monkeypatch, capsys
     shown = run(0, "bench", samples=1, no_record=True, **pairs)
     assert "it is 20 ms, and had to be < 15 ms; the limit is now < 30 ms" in shown
     assert "budget removed" not in shown
-    assert "1 budget loosened" in run(0, "diff", a="../bench", b="../edited", no_gate=True)
+    assert "1 budget loosened" in run(3, "diff", a="../bench", b="../edited")
+
+
+def test_a_saved_ab_is_judged_as_ab_judged_it(checkout, monkeypatch, capsys):
+    monkeypatch.chdir(checkout.root)
+    checkout.write("manifests/default.toml", printing('work = "< 25 ms"', "old"))
+    checkout.commit()
+    checkout.write("manifests/default.toml", printing('work = "< 30 ms"'))
+    checkout.write("manifests/renames.toml", '"command.old" = "command.x"\n')
+    assert run_task("ab", base="HEAD", output="../ab", resolution=30, deadline=300) == 3
+    assert capsys.readouterr().out.splitlines()[-1].startswith("1 budget loosened; 1 budget met")
+    assert run_task("accept", name=["command.x"], reason="A slower chip") == 0
+
+    def report(folder):
+        monkeypatch.chdir(folder)
+        junit = checkout.root.parent / "junit.xml"
+        assert run_task("report", results=[str(junit.with_name("ab"))], junit=str(junit)) == 0
+        return capsys.readouterr().out.splitlines()[-1], junit.read_text().count("<failure")
+
+    headline, failures = report(checkout.root)
+    assert ("1 accepted; 1 budget met" in headline, failures) == (True, 0)
+    headline, failures = report(checkout.root.parent / "ab")  # There is no project here.
+    assert (headline.startswith("1 budget loosened; 1 budget met"), failures) == (True, 2)

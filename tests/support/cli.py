@@ -19,7 +19,7 @@ def git(folder, *arguments):
     ).stdout.strip()
 
 
-def run_task(name, **options):
+def run_task(name, /, **options):
     """Run a task in this process, in the working folder, and return its exit status."""
     from invoke import Context, Exit
 

@@ -113,7 +113,7 @@ def diff(options: DiffOptions) -> Status:
 
 @task
 def accept(options: AcceptOptions) -> Status:
-    """Mark a slowdown, a lost bench or a missing board as intended, in a file that you commit.
+    """Mark a slowdown, a lost bench, a weaker budget or a missing board as intended, in a file.
 
     Example: benchkit accept --name net.minilm --reason "Twelve layers, for accuracy"
     """
