@@ -34,7 +34,8 @@ from typing import Any
 
 from benchkit.ci.api_client import field
 from benchkit.ci.github import GitHubPullRequest, connect, open_pull_requests, read_payload
-from benchkit.ci.gitlab import FORK_SETTING, MergeRequest, head_of_this_job
+from benchkit.ci.gitlab import MergeRequest, head_of_this_job
+from benchkit.ci.gitlab_forks import FORK_SETTING
 from benchkit.ci.job_files import setting
 from benchkit.common.errors import InputError
 from benchkit.common.git import FULL_HASH, GitError, Repository

@@ -9,13 +9,10 @@ from urllib.parse import quote
 from benchkit.ci.api_client import TOKEN, ApiClient, field
 from benchkit.ci.job_files import setting
 from benchkit.ci.pull_request import Head, PullRequest
-from benchkit.common import console
-from benchkit.common.errors import BenchkitError, InputError
+from benchkit.common.errors import InputError
 from benchkit.report.markup import without_quick_actions
 
 _PROJECT = re.compile(r"\w[\w.-]*(/\w[\w.-]*)+", re.ASCII)  # a project may be in subgroups
-FORK_SETTING = "ci_allow_fork_pipelines_to_run_in_parent_project"
-_SETTINGS_TOKEN = "GITLAB_SETTINGS_TOKEN"
 
 
 class GitLab(ApiClient):
@@ -48,35 +45,9 @@ def _tls() -> ssl.SSLContext | None:
     return context
 
 
-def fork_setting_problem(*, has_boards: bool) -> str | None:
-    """Return why a fork's own pipeline may be able to run in this project, or None if it cannot.
-
-    GitLab shows the setting only to a Maintainer, so only the default branch's jobs have the token
-    for it. A fleet with no board need not have that token.
-    """
-    if setting("CI_COMMIT_BRANCH") != setting("CI_DEFAULT_BRANCH"):
-        return None
-    unknown = f"benchkit cannot check that {FORK_SETTING} is false"
-    remedy = (
-        f"Set the protected variable {_SETTINGS_TOKEN} to a project access token with the role "
-        "Maintainer and the scope read_api."
-    )
-    if not TOKEN.fullmatch(token := setting(_SETTINGS_TOKEN)):
-        return f"{unknown}, which keeps forks from the boards. {remedy}" if has_boards else None
-    try:
-        client = GitLab(setting(GitLab.url_variable), token, tls=_tls())
-        project = client.call("GET", f"/projects/{quote(setting('CI_PROJECT_ID'), safe='')}")
-    except BenchkitError as error:
-        console.warn(str(error))
-        return f"{unknown}; the log of `benchkit plan` has the cause. {remedy}"
-    if (is_allowed := field(project, FORK_SETTING)) is None:
-        return f"{unknown}, as GitLab does not show it to this token. {remedy}"
-    if is_allowed:
-        return (
-            "A fork's own pipeline can be run with this project's CI machines and variables. "
-            f"Set {FORK_SETTING} to false, with GitLab's API for projects."
-        )
-    return None
+def connect(token: str) -> GitLab:
+    """Return a client for this job's server."""
+    return GitLab(setting(GitLab.url_variable), token, tls=_tls())
 
 
 class MergeRequest(PullRequest):
@@ -102,7 +73,7 @@ class MergeRequest(PullRequest):
                 "set GITLAB_TOKEN to an access token with the scope `api`. "
                 "GitLab does not let a job's own token comment."
             )
-        return cls(GitLab(setting(GitLab.url_variable), token, tls=_tls()), name, number)
+        return cls(connect(token), name, number)
 
     @staticmethod
     def of_this_job() -> tuple[object, str | None]:

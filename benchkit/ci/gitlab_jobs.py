@@ -21,7 +21,6 @@ def child_pipeline(
     boards: Sequence[FleetBoard],
     values: Mapping[str, str],
     awaits_approval: bool,
-    fork_problem: str | None,
 ) -> str:
     """Return the pipeline as JSON, which is also YAML. `values` are the outputs of `plan`."""
     shared = {key.upper(): values[key] for key in _EVENT_VALUES}
@@ -43,8 +42,6 @@ def child_pipeline(
     if measuring and not is_recorded:
         # `needs` takes at most 50 jobs, so this job waits for the earlier stages instead.
         jobs["verdict"] = _job("verdict", shared, dependencies=measuring)
-    if fork_problem:  # This is a job of its own, so that the night is still measured.
-        jobs["fork setting"] = _job("fork-setting", {"NOTE": fork_problem})
     if awaits_approval:
         jobs["boards need approval"] = _job("approval", shared)
     elif not jobs:  # GitLab refuses a pipeline that has no job.

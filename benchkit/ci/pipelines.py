@@ -19,7 +19,7 @@ from benchkit.ci.fleet import (
     matrix_entry,
     queue_key,
 )
-from benchkit.ci.gitlab import FORK_SETTING
+from benchkit.ci.gitlab_forks import FORK_SETTING, SETTINGS_TOKEN
 from benchkit.ci.model_sets import find_model_set
 from benchkit.common import cache, console
 from benchkit.common.errors import InputError, Status
@@ -148,16 +148,16 @@ def _gitlab_settings(boards: Sequence[FleetBoard]) -> str:
     tags = ", ".join(dict.fromkeys(each.queue for each in boards if not each.is_hosted))
     return (
         "Next, commit these files and those from `benchkit init`, and push them to the default "
-        "branch. Then, in the project's settings:\n"
+        "branch. Then, in the project's settings, and in this order:\n"
+        f"- Add the masked and protected variable {SETTINGS_TOKEN} (role Maintainer, scope api), "
+        f"and run a pipeline on the default branch. It sets {FORK_SETTING} to false, so that a "
+        "fork cannot use your CI machines and variables. You can then revoke that token.\n"
         "- For comments, add the masked variable GITLAB_TOKEN (role Reporter, scope api).\n"
         "- For the history, add the masked and protected variable GITLAB_PUSH_TOKEN (role "
         "Developer, scope write_repository), and a schedule.\n"
-        f"- Set {FORK_SETTING} to false. Otherwise a fork's own pipeline can be run with your CI "
-        "machines and variables. So that benchkit can check it, add the masked and protected "
-        "variable GITLAB_SETTINGS_TOKEN (role Maintainer, scope read_api).\n"
         + f"- Register GitLab runners with the tags {tags}, which take no untagged jobs.\n"
         * bool(tags)
-        + "- Give these variables the environment scope `benchkit`, which keeps them from builds."
+        + "Give these variables the environment scope `benchkit`, which keeps them from builds."
     )
 
 

@@ -12,7 +12,7 @@ from benchkit.ci.events import (
     read_gitlab_event,
 )
 from benchkit.ci.fleet import CI_SYSTEMS, EMULATED, NATIVE, FleetBoard, load_fleet, matrix_entry
-from benchkit.ci.gitlab import fork_setting_problem
+from benchkit.ci.gitlab_forks import block_fork_pipelines
 from benchkit.ci.gitlab_jobs import child_pipeline
 from benchkit.ci.job_files import set_outputs
 from benchkit.ci.model_sets import plan_model_set
@@ -65,6 +65,8 @@ def plan_jobs(
             ci_event = read_github_event(project.repository, has_boards=has_boards)
         elif ci_system == "gitlab":
             ci_event = read_gitlab_event(project.repository, has_boards=has_boards)
+            if not ci_event.lacks_approval:
+                block_fork_pipelines(has_boards=has_boards)
         else:
             counts = any(each.how == EMULATED for each in listed)
             ci_event = read_buildkite_event(project.repository, counts_pushes=counts)
@@ -78,8 +80,7 @@ def plan_jobs(
     if ci_system == "gitlab":
         allowed = [each for each in boards if each.is_hosted or not ci_event.lacks_approval]
         values = _outputs(ci_event, allowed) | _hosted_outputs(allowed)
-        problem = fork_setting_problem(has_boards=has_boards)
-        print(child_pipeline(ci_event, allowed, values, allowed != boards, problem))
+        print(child_pipeline(ci_event, allowed, values, allowed != boards))
         return Status.OK
     outputs = _outputs(ci_event, boards) | (_hosted_outputs(boards) if hosted else {})
     if ci_system == "buildkite":

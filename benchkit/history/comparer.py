@@ -262,7 +262,7 @@ class Comparer:
         self, window: HistoryWindow, results: Sequence[Result]
     ) -> list[BudgetCheck]:
         """Return the budgets of the base that these results have loosened or removed."""
-        found = []
+        found: list[BudgetCheck] = []
         for result in results:
             sources = [(list(result.base_budgets), self.base.commit, self.base.day)]
             if expected := self._expected_of(window, result):

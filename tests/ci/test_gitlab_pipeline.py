@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from benchkit.ci.gitlab import FORK_SETTING
+from benchkit.ci.gitlab_forks import BLOCKED, FORK_SETTING
 from benchkit.ci.pipelines import write_pipelines
 from benchkit.ci.plan import plan_jobs
-from benchkit.common.errors import InputError
+from benchkit.common.errors import BenchkitError, InputError
 from tests.support.ci_project import BOARDS, ci_project
 from tests.support.gitlab import FakeGitLab
 from tests.support.tools import require
@@ -35,6 +35,14 @@ def extended(job, templates):
     return (extended(templates[job["extends"]], templates) if "extends" in job else {}) | job
 
 
+def script_of(job, root):
+    """Return a job's script, with the container's own folders moved below `root`."""
+    script = "\n".join([*job.get("before_script", ()), *job["script"]])
+    script = re.sub(r" /(cache|certs|run/|scripts-|logs-)", rf" {root}/\1", script)
+    assert not re.search(r"(deny|test -w).* /(?!" + re.escape(str(root)[1:]) + ")", script)
+    return script
+
+
 class Pipelines:
     """A stand-in for GitLab and its runners, which runs the generated jobs on the host."""
 
@@ -50,6 +58,8 @@ class Pipelines:
             "CI_DEFAULT_BRANCH": "main",
             "CI_COMMIT_REF_PROTECTED": "false",
             "CI_JOB_TOKEN": "job",
+            "DOCKER_HOST": "",
+            BLOCKED: "1",
         }
 
     def read(self, name):
@@ -76,13 +86,14 @@ class Pipelines:
         return states
 
     def _run(self, name, job, variables, sources):
-        folder, kept = (Path(tempfile.mkdtemp(dir=self.folder)) for _ in range(2))
+        root, kept = (Path(tempfile.mkdtemp(dir=self.folder)) for _ in range(2))
+        (folder := root / "builds/project").mkdir(parents=True)
         for each in filter(None, map(self.artifacts.get, sources)):
             shutil.copytree(each, folder, dirs_exist_ok=True)
-        own = {"CI_PROJECT_DIR": str(folder), **(self.scoped if "environment" in job else {})}
+        own = {"CI_PROJECT_DIR": str(folder), "CI_BUILDS_DIR": str(folder.parent)}
+        own |= self.scoped if job.get("environment", {}).get("name") == "benchkit" else {}
         environment = os.environ | self.project.environment | self.variables | variables | own
-        script = "\n".join([*job.get("before_script", ()), *job["script"]])
-        command = ["bash", "-eo", "pipefail", "-c", script]
+        command = ["bash", "-eo", "pipefail", "-c", script_of(job, root)]
         done = subprocess.run(command, cwd=folder, env=environment, stdin=subprocess.DEVNULL)
         artifacts = job.get("artifacts", {})
         if not done.returncode or artifacts.get("when") == "always":
@@ -107,9 +118,10 @@ def gitlab(project, tmp_path):
     write_pipelines("gitlab", None, None)
     project.checkout.commit()
     project.checkout.git("push", "-q", "origin", "main")
-    # A test may not be root, so these two only record what they are asked to do.
+    # A test may not be root, so these only record what they are asked to do.
     log = f"echo \"$*\" >> '{project.tools}/users'"
-    for name, script in {"chown": log, "setpriv": f'{log}; shift 4; exec "$@"'}.items():
+    setpriv = f'{log}; shift 4; [ "$3" != test ] && exec "$@"'
+    for name, script in {"chown": log, "chgrp": log, "setpriv": setpriv}.items():
         (project.tools / name).write_text(f"#!/bin/sh\n{script}\n")
         (project.tools / name).chmod(0o755)
     with closing(FakeGitLab()) as api:
@@ -164,13 +176,15 @@ def test_a_fork_reaches_a_board_only_by_its_approved_hash(project, gitlab):
 def test_a_nightly_run_is_recorded(project, gitlab):
     main = project.remote.git("rev-parse", "main")
     gitlab.scoped = {"GITLAB_PUSH_TOKEN": "push", "GITLAB_SETTINGS_TOKEN": "secret"}
-    states = gitlab.run(CI_PIPELINE_SOURCE="schedule", CI_COMMIT_BRANCH="main", CI_COMMIT_SHA=main)
+    on_main = {"CI_COMMIT_BRANCH": "main", "CI_COMMIT_SHA": main, "CI_COMMIT_REF_PROTECTED": "true"}
+    states = gitlab.run(CI_PIPELINE_SOURCE="schedule", **on_main)
     assert (set(states.values()), project.recorded()) == ({"passed"}, ["cortex-a55"])
     assert len(project.calls("pipx", "hwbench")) == 1
 
 
-def test_what_plan_refuses_and_skips(project, gitlab, monkeypatch, capsys):
-    def plan(**variables):
+@pytest.fixture
+def plan(gitlab, monkeypatch, capsys):
+    def planned_jobs(**variables):
         with monkeypatch.context() as patch:
             for name, value in (gitlab.variables | gitlab.scoped | variables).items():
                 patch.setenv(name, value)
@@ -178,6 +192,10 @@ def test_what_plan_refuses_and_skips(project, gitlab, monkeypatch, capsys):
             plan_jobs("gitlab", None, True, hosted=True)
         return list(json.loads(capsys.readouterr().out))
 
+    return planned_jobs
+
+
+def test_what_plan_refuses_and_skips(project, gitlab, plan):
     head = project.push()
     gitlab.api.request |= {"sha": head, "source_project_id": 2}
     for variables, said in [
@@ -192,27 +210,113 @@ def test_what_plan_refuses_and_skips(project, gitlab, monkeypatch, capsys):
     assert plan(**MERGE_REQUEST, CI_COMMIT_SHA=docs) == ["not measured"]
     merged = {"CI_COMMIT_SHA": docs, "CI_MERGE_REQUEST_SOURCE_BRANCH_SHA": head}
     assert "verdict" in plan(**MERGE_REQUEST, **merged)
-    push = {"CI_PIPELINE_SOURCE": "push", "CI_COMMIT_BRANCH": "main"}
-    assert plan(**push) == ["fork setting"]
-    push["GITLAB_SETTINGS_TOKEN"] = "secret"
-    assert plan(**push) == ["not measured"]
-    gitlab.api.refusals = [(401, {}, {"message": "expired"})]
-    assert plan(**push) == ["fork setting"]
-    for gitlab.api.project in ({"id": 1}, {FORK_SETTING: True}):
-        assert plan(**push) == ["fork setting"]
-    script = gitlab.read("bench-jobs.yml")[".fork-setting"]["script"][0]
-    assert subprocess.run(["sh", "-c", script]).returncode == 1
     assert plan(CI_PIPELINE_SOURCE="schedule", CI_COMMIT_BRANCH="other")[-1] == "verdict"
+
+
+def test_no_board_and_no_token_is_used_until_forks_pipelines_are_blocked(project, gitlab, plan):
+    api, request = gitlab.api, MERGE_REQUEST | {"CI_COMMIT_SHA": project.push()}
+    push = {"CI_PIPELINE_SOURCE": "push", "CI_COMMIT_BRANCH": "main"}
+    setup = push | {"CI_COMMIT_REF_PROTECTED": "true", "GITLAB_SETTINGS_TOKEN": "secret"}
+    for variables in (push, request, request | {"GITLAB_TOKEN": ""}):
+        for recorded in ("", "2"):
+            with pytest.raises(InputError, match="uses no board and no GITLAB_TOKEN"):
+                plan(**variables | {BLOCKED: recorded})
+    with pytest.raises(InputError, match="not protected can read"):
+        plan(**setup | {"CI_COMMIT_REF_PROTECTED": "false"})
+
+    # The token has expired, may only read, or has too low a role to see the setting.
+    expired, allowed = (401, {}, {"message": "expired"}), (200, {}, {FORK_SETTING: True})
+    for api.refusals in ([expired], [allowed, (403, {}, {})], [(200, {}, {})] * 2):
+        with pytest.raises(BenchkitError, match="role Maintainer"):
+            plan(**setup | {BLOCKED: ""})
+    assert api.variables == {}
+    for api.variables in ({}, {BLOCKED: "2"}):
+        api.project[FORK_SETTING] = True
+        assert plan(**setup | {BLOCKED: ""} | api.variables) == ["not measured"]
+        assert (api.project[FORK_SETTING], api.variables) == (False, {BLOCKED: "1"})
+
+    api.project[FORK_SETTING] = True  # Somebody has turned it on again.
+    assert (plan(**setup), api.project[FORK_SETTING]) == (["not measured"], False)
+    api.refusals = [expired]
+    assert plan(**setup) == ["not measured"]
+    project.checkout.write("manifests/fleet.toml", NATIVE)
+    assert "verdict" in plan(**request | {BLOCKED: "", "GITLAB_TOKEN": ""})
+    with pytest.raises(InputError, match="uses no board and no GITLAB_TOKEN"):
+        plan(**request | {BLOCKED: ""})
+
+
+def test_the_job_token_fetches_no_submodule_of_a_fork(project, gitlab):
+    # Only the address with the token leads to a repository here, as for a private project.
+    url = "file:///nonexistent/project"
+    gitlab.variables |= {"CI_PROJECT_URL": url, "GIT_ALLOW_PROTOCOL": "file"}
+    project.push()
+    git, base = project.checkout.git, project.remote.git("rev-parse", "main")
+    git("checkout", "-q", "change")
+    project.checkout.write(".gitmodules", f'[submodule "s"]\npath = s\nurl = {url}.git/.\n')
+    git("update-index", "--add", "--cacheinfo", f"160000,{base},s")
+    git("add", ".gitmodules")
+    git("commit", "-qm", "A submodule")
+    git("push", "-q", "origin", "change")
+    gitlab.api.request |= {"sha": (head := git("rev-parse", "HEAD")), "source_project_id": 2}
+    states = gitlab.run(**BY_HAND, BENCH_SHA=head, CI_COMMIT_SHA=base)
+    assert (states["build cortex-a55"], project.calls("pipx", "build")) == ("failed", [])
+
+
+# A build that keeps a copy of each file that it can read, and links to the secret one.
+CURIOUS_BUILD = """#!/bin/sh
+mkdir -p bundles/head
+{ id -u; env; cat "$SSL_CERT_FILE" ROOT/builds/*.tmp/* ROOT/cache/* ROOT/*/scripts-1-2/*; } > bundles/head/seen
+echo changed >> ROOT/builds/project.tmp/gitlab_runner_env
+ln -sf ROOT/builds/project.tmp/BOARD_KEY bundles/head/link
+"""  # noqa: E501
+
+
+@pytest.mark.skipif(os.name != "posix" or os.geteuid() != 0, reason="only root can change users")
+def test_a_forks_build_can_read_none_of_the_gitlab_runners_files(project, gitlab):
+    require("setpriv", "util-linux")
+    head, base = project.push(), project.remote.git("rev-parse", "main")
+    job = gitlab.read("bench-jobs.yml")[".build"]
+    # pytest's own folder is closed to other users, which would hide the files by itself.
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        (root := Path(name)).chmod(0o755)
+        secret = f"export SECRET=hunter2\n{script_of(job, root)}"
+        files = {"builds/project.tmp/BOARD_KEY": "hunter2", "cache/a": "hunter2"}
+        files |= {"builds/project.tmp/CA": "authority", "builds/project.tmp/gitlab_runner_env": ""}
+        files |= {"builds/project/a": "", "k8s/scripts-1-2/step_script": secret}
+        for each, text in (files | {"bin/pipx": CURIOUS_BUILD.replace("ROOT", name)}).items():
+            (path := root / each).parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
+            for shared in (path, path.parent, path.parent.parent):
+                shared.chmod(0o755 if shared in (root, root / "bin") else 0o777)
+        variables = gitlab.variables | {"PATH": f"{root}/bin:/usr/bin:/bin", "HOME": name}
+        variables |= {"CI_BUILDS_DIR": f"{root}/builds", "CI_PROJECT_DIR": f"{root}/builds/project"}
+        variables |= {"SSL_CERT_FILE": f"{root}/builds/project.tmp/CA", "TARGET": "t"}
+        variables |= {"REQUIRE": "ssh", "HEAD": head, "BASE": base, "KIND": "pr", "MANIFEST": "m"}
+
+        def build(**more):
+            command = ["bash", "-eo", "pipefail", root / "k8s/scripts-1-2/step_script"]
+            return subprocess.run(command, env=variables | more, capture_output=True, text=True)
+
+        done, out = build(), root / "builds/project/benchkit-ci/bundles/head"
+        assert (done.returncode, [each.name for each in out.iterdir()]) == (0, ["seen"]), done
+        seen = (out / "seen").read_text()
+        assert (seen[:6], "authority" in seen, "hunter2" in seen) == ("65534\n", True, False)
+        assert not (root / "builds/project.tmp/gitlab_runner_env").read_text()
+        assert (root / "builds").stat().st_mode & 0o777 == 0o707  # Other users keep their rights.
+        assert "could use Docker" in build(DOCKER_HOST=f"unix://{root}/none").stderr
+        (root / "bin").chmod(0o777)
+        done = build()
+        assert (done.returncode, "which is in PATH" in done.stderr) == (1, True)
 
 
 def test_the_scripts_pass_shellcheck(gitlab):
     jobs = (gitlab.read("bench.yml") | gitlab.read("bench-jobs.yml")).values()
-    scripts = ["\n".join(job["script"]) for job in jobs if "script" in job]
+    scripts = ["\n".join(job["script"]) for job in jobs if type(job) is dict and "script" in job]
     paths = [
         gitlab.project.checkout.write(f"{n}.sh", f"#!/bin/sh -e\n{each}")
         for n, each in enumerate(scripts)
     ]
-    assert len(paths) == 9
+    assert len(paths) == 8
     command = [require("shellcheck", "shellcheck"), "-Swarning", *paths]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "")

@@ -19,6 +19,7 @@ class FakeGitLab(Loopback):
         self.request = {"iid": 7, "sha": "a" * 40, "target_branch": "main"}
         self.request |= {"source_project_id": 1, "target_project_id": 1}
         self.project = {"id": 1, "ci_allow_fork_pipelines_to_run_in_parent_project": False}
+        self.variables = {}  # the project's CI/CD variables
         super().__init__(api_handler(self), tls)
         self.environment = {"CI_API_V4_URL": self.url + API, "CI_PROJECT_PATH": PROJECT}
 
@@ -39,8 +40,15 @@ class FakeGitLab(Loopback):
             return self.refusals.pop(0)
         if (method, path) == ("GET", f"{API}/user"):
             return 200, {}, {"id": 9, "username": BOT}
-        if (method, path) == ("GET", f"{API}/projects/1"):
+        if path == f"{API}/projects/1":
+            self.project |= {key: each for key, each in (body or {}).items() if key in self.project}
             return 200, {}, self.project
+        if path.startswith(f"{API}/projects/1/variables"):
+            key = body["key"] if method == "POST" else path.rpartition("/")[2]
+            if (key in self.variables) == (method == "POST"):
+                return 400 if method == "POST" else 404, {}, {"message": "taken, or not found"}
+            self.variables[key] = body["value"]
+            return 200, {}, body
         if (method, path) == ("GET", _REQUEST):
             return 200, {}, self.request
         if method == "PUT" and (found := re.fullmatch(rf"{_REQUEST}/notes/(\d+)", path)):

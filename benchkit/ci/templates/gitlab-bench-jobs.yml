@@ -13,29 +13,33 @@ default:
 
 # The jobs that run a merge request's code start with this. A fork's code gets only the variables
 # that are listed below. In this project it also runs as the user `nobody`, who cannot read this
-# shell's variables, and the job's token is in no file of the clone and fetches no submodule.
+# shell's variables or the GitLab runner's files. The job's token is in no file of the clone, and
+# fetches no submodule.
 .check-out-head: &check-out-head |
-  run_as=
+  run_as='' without_token='' is_damaged=''
   if [ "$REQUIRE" = ssh ] && [ "$CI_PROJECT_ID" = "${CI_MERGE_REQUEST_PROJECT_ID:-$CI_PROJECT_ID}" ]; then
     if [ -n "${GITLAB_TOKEN:-}${GITLAB_PUSH_TOKEN:-}${GITLAB_SETTINGS_TOKEN:-}" ]; then
       echo "A fork's code would get a token. Give each GITLAB_…TOKEN the environment scope benchkit." >&2
       exit 1
     fi
-    run_as="setpriv --reuid=65534 --regid=65534 --clear-groups --no-new-privs env HOME=$work/home"
+    run_as="setpriv --reuid=65534 --regid=65533 --clear-groups --no-new-privs env HOME=$work/home"
     git remote set-url origin "$CI_PROJECT_URL.git"
-    git_setting "url.$CI_REPOSITORY_URL.insteadOf" "$CI_PROJECT_URL.git"
     git_setting safe.directory "$work/code"
+    without_token="env GIT_CONFIG_COUNT=$GIT_CONFIG_COUNT"
+    git_setting "url.$CI_REPOSITORY_URL.insteadOf" "$CI_PROJECT_URL.git"
   fi
   unset GITLAB_TOKEN GITLAB_PUSH_TOKEN GITLAB_SETTINGS_TOKEN
   # INCLUDE check-out-head.sh
   if [ -n "$run_as" ]; then
-    mkdir "$work/home" "$work/measured"
-    chmod 755 "$work"
-    if ! { $run_as true && chown -hR 65534:65534 "$work/code" "$work/home" "$work/measured"; }; then
-      echo "A fork's code must run as another user. Use an image that starts as root, and has setpriv." >&2
-      exit 1
-    fi
+    # INCLUDE gitlab-fork-user.sh
   fi
+  # A fork's files are read with the fork's own rights, and only plain files are handed on.
+  hand_on() {
+    if [ -z "$run_as" ]; then mv "$1/$2" "$out"; return; fi
+    env -i "PATH=$PATH" $run_as tar -C "$1" -cf - "$2" | tar -C "$out" --no-same-owner --no-same-permissions -xf - "$2" || is_damaged=yes
+    find "$out" ! -type f ! -type d -delete
+    [ -z "$is_damaged" ]
+  }
 
 .build:
   stage: build
@@ -45,12 +49,13 @@ default:
     - *check-out-head
     - |
       # INCLUDE build.sh
-      mv bundles "$out"
+      hand_on . bundles
   artifacts: { paths: [benchkit-ci/bundles], expire_in: 3 days }
 
 # This job runs the base commit's code. From the merge request it takes only the built bundle.
 .bench:
   stage: measure
+  environment: { name: benchkit-boards, action: access }
   script:
     - *clone
     - |
@@ -74,7 +79,7 @@ default:
         # INCLUDE without-secrets.sh
       }
       # INCLUDE hosted.sh
-      mv "$work/hosted" "$out"
+      hand_on "$work" hosted
       exit "$status"
   artifacts: { paths: [benchkit-ci/hosted], when: always }
 
@@ -146,10 +151,3 @@ default:
   stage: publish
   script:
     - 'echo "Not measured: $NOTE."'
-
-# This job fails while a fork's own pipeline may be able to run in this project.
-.fork-setting:
-  stage: publish
-  needs: []
-  script:
-    - 'echo "$NOTE" >&2; exit 1'
