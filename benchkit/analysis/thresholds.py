@@ -52,7 +52,8 @@ class Thresholds:
             if has_part(name, [part])
         )
         own = next(entries, self.default)
-        if own.amount and fixed_unit(metric) == JOULES:  # No amount can be written in joules.
+        is_energy = time_of(metric) or fixed_unit(metric) == JOULES
+        if own.amount and is_energy:  # No amount can be written in joules.
             own = Floor(own.share or self.default.share)
         return replace(own, cap=self.base.floor(metric)) if self.base else own
 

@@ -15,7 +15,6 @@ from benchkit.benches.kinds import kind_of
 from benchkit.benches.manifest import manifest_path, read_suite
 from benchkit.benches.paced import PERIOD_NS
 from benchkit.benches.request import BuildRequest
-from benchkit.benches.sustained import DURATION
 from benchkit.build import aot, clang, gpu, jit, sources, stopwatch
 from benchkit.build.bundle import BuiltBench, Bundle, Runner
 from benchkit.build.repeated_links import with_symbols
@@ -27,6 +26,7 @@ from benchkit.config.runtimes import CPU, CUDA
 from benchkit.config.target import Recipe
 from benchkit.kernels.codes import linked_units
 from benchkit.models.download import DownloadError
+from benchkit.results.long_runs import DURATION
 from benchkit.results.result import Problem
 
 

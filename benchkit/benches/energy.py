@@ -7,21 +7,28 @@ from benchkit.analysis.power import PowerReading, Span, mean_watts, uncertainty
 from benchkit.benches.paced import period_of
 from benchkit.benches.readings import laps_of, steps_of
 from benchkit.benches.segments import Segment
-from benchkit.benches.sustained import duration_of
+from benchkit.benches.sustained import duration_of, program_speeds
 from benchkit.boards.power.meters import Meter
 from benchkit.build.bundle import BuiltBench
-from benchkit.measure.sample import Energy
+from benchkit.measure.sample import Energy, Sample
 from benchkit.results.long_runs import ENERGY, Power
 from benchkit.results.token_readings import TokenReading, token_reading
 
 _CHECK_SECONDS = 0.1  # about the longest that the runner takes from a segment's last lap to its end
+_PER = {"s": "evaluation", "tok/s": "token"}  # what a command's energy is for, by its speed's unit
 
 
-def energy_readings(bench: BuiltBench) -> dict[str, str]:
+def energy_readings(bench: BuiltBench, sample: Sample) -> dict[str, str]:
     """Return the bench's readings of energy, each with the reading of its time or rate.
 
     A language model's `energy` is that of a generated token. Its other rates each have their own.
+    A harness has none if it prints several speeds, because it does not say when each was measured.
     """
+    if not bench.uses_runner:
+        speeds = program_speeds(bench, sample)
+        times = [reading for reading, each in speeds.items() if each.unit in _PER]
+        is_printed = any(each.metric == bench.name.metric(ENERGY) for each in sample.readings)
+        return {ENERGY: times[0]} if len(times) == 1 and not is_printed else {}
     if not (rates := list(_laps(bench))):
         return {ENERGY: "evaltime"}
     main = next((each for each in rates if each.work == "tg"), rates[0])
@@ -38,6 +45,10 @@ def energy_of(
 ) -> dict[str, Energy]:
     """Return the energy by reading. It is empty if the meter has shown no power."""
     settled = segments[0].span[0] + meter.settle_seconds, segments[-1].span[1]
+    if not (bench.uses_runner or duration_of(bench)):
+        # A program's power varies from its start to its end, so only whole runs are used. The
+        # sensor has settled during the segment before.
+        settled = (segments := segments[-1:])[0].span
     if not (watts := mean_watts(readings, [settled])) or watts < 0:
         return {}
     doubt = uncertainty(readings, settled) / watts
@@ -46,11 +57,20 @@ def energy_of(
         power = Power(meter.name, round(watts, 6), round(meter.idle_watts or 0, 6), per)
         return Energy(watts * seconds, power, doubt)
 
+    names = energy_readings(bench, segments[0].sample)
+    if not bench.uses_runner:
+        speeds = [
+            program_speeds(bench, each.sample).get(names.get(ENERGY, "")) for each in segments
+        ]
+        if not (known := list(filter(None, speeds))):
+            return {}
+        seconds = fmean(each.value if each.unit == "s" else 1 / each.value for each in known)
+        return {ENERGY: energy(watts, seconds, _PER.get(known[0].unit, "evaluation"))}
     if not (laps := _laps(bench)):
         per = "step" if steps_of(bench) > 1 else "evaluation"
         return {ENERGY: energy(watts, _mean_seconds(bench, segments), per)}
     found, times = {}, [laps_of(each.sample) for each in segments]
-    for name, (rate, (first, end)) in zip(energy_readings(bench), laps.items(), strict=True):
+    for name, (rate, (first, end)) in zip(names, laps.items(), strict=True):
         seconds = fmean(sum(each[first:end]) for each in times)
         spans = (_last_span(each, list(laps).index(rate), first, end) for each in segments)
         # A rate that runs too briefly for the sensor gets the power of the whole run.

@@ -5,31 +5,36 @@ No sensor is read during the ordinary samples of a bench, so reading cannot chan
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from statistics import median
 from typing import Any, NamedTuple
 
 from benchkit.analysis.latencies import Latencies
 from benchkit.analysis.power import PowerReading
-from benchkit.benches.energy import energy_of
+from benchkit.benches.energy import energy_of, energy_readings
 from benchkit.benches.engine_kind import USES_DEVICE
+from benchkit.benches.kind import BenchKind
 from benchkit.benches.kinds import kind_of
 from benchkit.benches.paced import period_of
-from benchkit.benches.runner_kind import RunnerKind
-from benchkit.benches.segments import Segment, run_segments
+from benchkit.benches.segments import Segment, merged, run_segments
 from benchkit.benches.sustained import Heat, duration_of, segment_seconds_for, sustained_speeds
 from benchkit.boards.polling import QUICKEST_SECONDS, polled
+from benchkit.boards.power.choice import MeterError
 from benchkit.boards.power.meters import Meter
 from benchkit.build.bundle import BuiltBench
 from benchkit.common import console
 from benchkit.common.program_output import with_output
-from benchkit.config.runtimes import CUDA
+from benchkit.config.runtimes import CPU, CUDA
 from benchkit.measure.deployment import Deployment
 from benchkit.measure.sample import LongRun, Sample
 from benchkit.results.figures import elapsed
+from benchkit.results.long_runs import ENERGY
 from benchkit.results.result import Problem
 from benchkit.runner.protocol import Transcript
 
 _SLOWEST_POLL_SECONDS, _POLLS_IN_A_SEGMENT, _LOG_SECONDS = 2.0, 4, 30
+_LEAST_WORK_SHARE = 0.5  # of a command's long run, below which the user is warned
 
 
 class _Watched(NamedTuple):
@@ -40,12 +45,40 @@ class _Watched(NamedTuple):
     heat: list[Heat]
 
 
-def meter_for(deployment: Deployment, bench: BuiltBench) -> Meter | None:
-    """Return the meter of a bench's energy, or None if it gets no such reading."""
-    if not (deployment.meters and _can_run_long(deployment, bench)):
-        return None
-    on_device = bool(bench.facts.get(USES_DEVICE))
-    return deployment.meters.for_bench(on_gpu=bench.runtime == CUDA, on_device=on_device)
+def meter_for(deployment: Deployment, bench: BuiltBench, sample: Sample) -> Meter | None:
+    """Return the meter of a bench's energy, or None if it gets no such reading.
+
+    `sample` is an ordinary sample of the bench, which shows what a command prints.
+    """
+    if not (meter := _meter(deployment, bench)) or energy_readings(bench, sample):
+        return meter
+    is_printed = any(each.metric == bench.name.metric(ENERGY) for each in sample.readings)
+    if not is_printed and deployment.is_first_of(str(bench.name), "harness"):
+        console.notice(
+            f"{bench.name} gets no energy, as it is a harness that does not print exactly one "
+            "time. Give each of its benchmarks a bench, or set `harness = false`."
+        )
+    return None
+
+
+def meter_failure(deployment: Deployment) -> Problem | None:
+    """Return why the sensor that the target names could not be used, if a bench has needed it."""
+    failure = deployment.meters and deployment.meters.failure
+    return Problem(ENERGY, failure) if failure else None
+
+
+def _meter(deployment: Deployment, bench: BuiltBench) -> Meter | None:
+    if deployment.meters and _can_run_long(deployment, bench):
+        with suppress(MeterError):  # The run goes on without it, and reports `meter_failure`.
+            on_gpu, on_device = bench.runtime == CUDA, _may_use_device(bench)
+            return deployment.meters.for_bench(on_gpu=on_gpu, on_device=on_device)
+    return None
+
+
+def _may_use_device(bench: BuiltBench) -> bool:
+    """Return whether an engine, or a command on a runtime such as `npu`, may leave the CPU."""
+    is_elsewhere = not bench.uses_runner and bench.runtime not in (CPU, CUDA)
+    return is_elsewhere or bool(bench.facts.get(USES_DEVICE))
 
 
 def is_sustained(deployment: Deployment, bench: BuiltBench) -> bool:
@@ -54,20 +87,20 @@ def is_sustained(deployment: Deployment, bench: BuiltBench) -> bool:
 
 
 def _can_run_long(deployment: Deployment, bench: BuiltBench) -> bool:
-    is_timed = bench.uses_runner and not bench.is_gate
-    return is_timed and isinstance(kind_of(bench), RunnerKind) and not deployment.board.emulator
+    return not (bench.is_gate or deployment.board.emulator)
 
 
 def take_long_run(
-    deployment: Deployment, bench: BuiltBench, timeout_seconds: int
+    deployment: Deployment, bench: BuiltBench, timeout_seconds: int, *, is_paired: bool = False
 ) -> Sample | Problem:
     """Run the bench for its `duration`, or else for as long as its meter needs."""
     kind, duration, monitor = kind_of(bench), duration_of(bench), deployment.monitor
-    assert isinstance(kind, RunnerKind)
+    meter = _meter(deployment, bench)
+    if duration and monitor:
+        monitor.cool_as_before(str(bench.name), duration, is_paired=is_paired)
     if (left := deployment.board.clock.for_work(duration)) < duration:
         reason = f"it lasts {elapsed(duration)}, and --timeout leaves {elapsed(left)}. Raise that."
         return Problem(str(bench.name), reason)
-    meter = meter_for(deployment, bench)
     cores = kind.cores(deployment.probe, kind.threads(deployment.probe, bench))
 
     def watch() -> _Watched:
@@ -85,18 +118,20 @@ def take_long_run(
     if isinstance(segments := watched.segments, Problem):
         return segments
     run = LongRun(energy=energy_of(bench, segments, meter, watched.power) if meter else {})
-    if meter and not run.energy:
+    whole = merged([each.sample for each in segments])
+    if meter and not run.energy and energy_readings(bench, whole):
         _warn_of_no_energy(deployment, bench, meter)
+    _warn_of_gaps(deployment, bench, median(each.work_share for each in segments))
     paced = [each.sample.paced for each in segments if each.sample.paced and duration]
     if duration:
-        is_busy = not (period_of(bench) or bench.runtime == CUDA or bench.facts.get(USES_DEVICE))
+        is_busy = not (period_of(bench) or bench.runtime == CUDA or _may_use_device(bench))
         speeds = sustained_speeds(
-            kind, bench, segments, watched.heat, watched.power, keeps_core_busy=is_busy
+            bench, segments, watched.heat, watched.power, keeps_core_busy=is_busy
         )
         degrees = (e.conditions.celsius for e in watched.heat if e.conditions.celsius is not None)
         run = replace(run, sustained=speeds, peak_celsius=max(degrees, default=None))
     return replace(
-        segments[-1].sample,
+        whole,
         transcript=Transcript(()),
         paced=Latencies.joined(paced) if paced else None,
         disturbance=cause,
@@ -105,27 +140,33 @@ def take_long_run(
 
 
 def _watch(
-    kind: RunnerKind[Any],
+    kind: BenchKind[Any],
     deployment: Deployment,
     bench: BuiltBench,
     timeout_seconds: int,
     meter: Meter | None,
 ) -> _Watched:
     if seconds := duration_of(bench):
-        segment_seconds = segment_seconds_for(seconds)
+        segment_seconds, settle_seconds = segment_seconds_for(seconds), 0.0
         pause = min(
             max(segment_seconds / _POLLS_IN_A_SEGMENT, QUICKEST_SECONDS), _SLOWEST_POLL_SECONDS
         )
         read_heat = _heat_reader(deployment, bench)
     else:
         assert meter
-        seconds = segment_seconds = meter.settle_seconds + meter.seconds
+        seconds, segment_seconds, settle_seconds = (
+            meter.seconds,
+            meter.seconds,
+            meter.settle_seconds,
+        )
         pause, read_heat = QUICKEST_SECONDS, lambda: None
     with polled(lambda: (meter and meter.read(), read_heat()), pause) as seen:
-        segments = run_segments(kind, deployment, bench, timeout_seconds, seconds, segment_seconds)
-    return _Watched(
-        segments, [each for each, _ in seen if each], [each for _, each in seen if each]
-    )
+        segments = run_segments(
+            kind, deployment, bench, timeout_seconds, seconds, segment_seconds, settle_seconds
+        )
+    power, heat = [each for each, _ in seen if each], [each for _, each in seen if each]
+    # A meter that mostly fails may have missed the part of the run that has changed.
+    return _Watched(segments, power if 2 * len(power) >= len(seen) else [], heat)
 
 
 def _heat_reader(deployment: Deployment, bench: BuiltBench) -> Callable[[], Heat | None]:
@@ -154,4 +195,13 @@ def _warn_of_no_energy(deployment: Deployment, bench: BuiltBench, meter: Meter) 
             f"{bench.name} has no energy, as its sensor ({meter.name}) gave too few readings, or "
             f"no power. Check the sensor, or raise {key}."
         )
-        console.warn(with_output(message, meter.answer))
+        console.warn(with_output(message, meter.complaint))
+
+
+def _warn_of_gaps(deployment: Deployment, bench: BuiltBench, work_share: float) -> None:
+    if work_share < _LEAST_WORK_SHARE and deployment.is_first_of(str(bench.name), "gaps"):
+        console.warn(
+            f"{bench.name} runs for only {work_share:.0%} of its long run, and the rest is spent "
+            "between its runs. That hides a part of its power and heat. Give it more work, or "
+            "fewer files."
+        )

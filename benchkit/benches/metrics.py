@@ -68,8 +68,7 @@ def bench_metrics(bench: BuiltBench, samples: Sequence[Sample]) -> dict[str, Met
 
 def long_metrics(bench: BuiltBench, long_runs: Sequence[Sample]) -> dict[str, Metric]:
     """Return the metrics of energy and of sustained speed that these long runs give."""
-    runs = [each.long_run for each in long_runs if each.long_run]
-    return long_run_metrics(bench, runs, _condition_labels(bench, long_runs))
+    return long_run_metrics(bench, long_runs, _condition_labels(bench, long_runs))
 
 
 def _with_long_runs(
@@ -79,7 +78,7 @@ def _with_long_runs(
     ordinary: Mapping[str, Metric],
 ) -> dict[str, Metric]:
     """Return the metrics in `ordinary`, followed by those of the long runs."""
-    more = with_ordinary_times(bench, long_metrics(bench, long_runs), ordinary)
+    more = with_ordinary_times(bench, samples[0], long_metrics(bench, long_runs), ordinary)
     described = next(iter(ordinary.values())).labels
     if any(each.paced for each in long_runs):
         # The tail of a paced bench covers its sustained run too.

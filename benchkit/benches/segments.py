@@ -1,24 +1,32 @@
-"""Runs a bench in one process for a given time, in segments that are each timed and checked."""
+"""Runs a bench for a given time, in segments that are each timed and checked.
+
+The runner does so in one process. Any other program is started again and again.
+"""
 
 import math
 import re
 import time
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import median
 from typing import Any, NamedTuple
 
 from benchkit.analysis.power import Span
-from benchkit.benches.kind import RunnerOptions
+from benchkit.benches.kind import BenchKind, Repeats, RunnerOptions
 from benchkit.benches.paced import paced_for, period_of
 from benchkit.benches.runner_kind import RunnerKind
 from benchkit.build.bundle import BuiltBench
 from benchkit.common.processes import Completed
 from benchkit.measure.deployment import Deployment
-from benchkit.measure.sample import Sample, SkippedSample, TimeLimits
+from benchkit.measure.sample import NATIVE, Reading, Sample, SkippedSample, TimeLimits
 from benchkit.results.latencies import P50, least_evaluations
 from benchkit.results.result import Problem
 from benchkit.runner import protocol
 
 _MARK = rf"{protocol.PREFIX}segment_ns ([0-9]{{1,19}})\r?\n"
+# One request repeats a program for about this long, and its timeout is this much longer than that
+# of a single run.
+_REQUEST_SECONDS, _MORE_SECONDS = 5, 30
 
 
 class Segment(NamedTuple):
@@ -27,9 +35,83 @@ class Segment(NamedTuple):
     sample: Sample
     span: Span  # on the host's monotonic clock
     clock_offset: float  # the host's seconds minus the runner's
+    work_share: float = 1.0  # the part of the span in which the bench's program ran
 
 
 def run_segments(
+    kind: BenchKind[Any],
+    deployment: Deployment,
+    bench: BuiltBench,
+    timeout_seconds: int,
+    seconds: float,
+    segment_seconds: float,
+    settle_seconds: float = 0,
+) -> list[Segment] | Problem:
+    """Run the bench for about `seconds`, and return its segments or why it has failed.
+
+    It first runs for `settle_seconds`, which a command does in a segment of its own.
+    """
+    if isinstance(kind, RunnerKind):
+        lengths = seconds + settle_seconds, segment_seconds + settle_seconds
+        return _in_one_process(kind, deployment, bench, timeout_seconds, *lengths)
+    runs, segments = _Repeater(kind, deployment, bench, timeout_seconds), list[Segment]()
+    until = time.monotonic() + seconds
+    while len(segments) <= bool(settle_seconds) or time.monotonic() < until - segment_seconds / 2:
+        length = segment_seconds if segments else settle_seconds or segment_seconds
+        if isinstance(segment := runs.segment(length), Problem):
+            deployment.board.clock.check(f"{bench.name} was running")
+            return segment
+        segments.append(segment)
+    return segments
+
+
+def merged(samples: Sequence[Sample]) -> Sample:
+    """Return one sample with the medians of these. A reading that has failed in any has failed."""
+    by_metric: dict[str, list[Reading]] = {}
+    for reading in (reading for each in samples for reading in each.readings):
+        by_metric.setdefault(reading.metric, []).append(reading)
+    readings = tuple(
+        next((each for each in found if each.failure), None)
+        or replace(found[0], value=median(each.value for each in found))
+        for found in by_metric.values()
+    )
+    return replace(samples[-1], batches=(median(e.seconds for e in samples),), readings=readings)
+
+
+@dataclass
+class _Repeater:
+    """Starts a program again and again."""
+
+    kind: BenchKind[Any]
+    deployment: Deployment
+    bench: BuiltBench
+    timeout_seconds: int
+    _last: Repeats | None = None
+
+    def segment(self, seconds: float) -> Segment | Problem:
+        """Return a segment of about this length, which holds a whole number of runs."""
+        taken, left = list[Repeats](), seconds
+        while left > min(seconds, _REQUEST_SECONDS) / 4:
+            count = self._count_for(min(left, _REQUEST_SECONDS))
+            limits = NATIVE.within(self.timeout_seconds + _MORE_SECONDS * (count > 1))
+            outcome = self.kind.sample_repeatedly(self.deployment, self.bench, limits, count)
+            if isinstance(outcome, Problem):
+                return outcome
+            taken.append(outcome)
+            self._last, left = outcome, seconds - (outcome.span[1] - taken[0].span[0])
+        samples = [sample for each in taken for sample in each.samples]
+        start, end = taken[0].span[0], taken[-1].span[1]
+        work = sum(each.seconds for each in samples)
+        return Segment(merged(samples), (start, end), 0, work / (end - start))
+
+    def _count_for(self, seconds: float) -> int:
+        if self._last is None:
+            return 1
+        samples, (start, end), most = self._last
+        return min(math.ceil(seconds * len(samples) / (end - start)), most)
+
+
+def _in_one_process(
     kind: RunnerKind[Any],
     deployment: Deployment,
     bench: BuiltBench,
@@ -37,7 +119,6 @@ def run_segments(
     seconds: float,
     segment_seconds: float,
 ) -> list[Segment] | Problem:
-    """Run the bench for about `seconds`, and return its segments or why it has failed."""
     period = period_of(bench)
     segment_seconds = max(segment_seconds, least_evaluations(P50) * period)
     timeout_seconds += math.ceil(seconds + segment_seconds)

@@ -18,6 +18,8 @@ from benchkit.config.target import Target
 
 T = TypeVar("T")
 _COOLER_BY = 5  # a hot board has to cool to this many °C below `max_celsius`
+_ABOUT_AS_COOL = 2  # in °C
+_COOLING_TIMES = 3  # a board may cool for this many times as long as it has been heated
 _POLL_SECONDS = 1.0
 _FRESH_SECONDS = 0.5  # conditions that are more recent than this are not read again
 # A Raspberry Pi's firmware sets these bits while the problem lasts.
@@ -81,6 +83,7 @@ class ConditionMonitor:
         self._cool_seconds = float(target.cool_seconds)
         self._last = Conditions(), -math.inf
         self.gpu: GpuMonitor | None = None  # None until a bench uses the GPU
+        self.start_celsius: dict[str, float] = {}  # before each bench's first sustained run
 
     def read(self) -> Conditions:
         """Return the board's conditions now."""
@@ -135,15 +138,33 @@ class ConditionMonitor:
             now = self.read()
         if now.celsius is None or now.celsius <= hot or not self._cool_seconds:
             return now
-        console.notice(f"the board is at {now.celsius:.0f} °C; waiting for {hot - _COOLER_BY:g}")
-        # The wait may use at most half of the time that `--timeout` leaves.
-        until = time.monotonic() + self._clock.for_work(2 * self._cool_seconds) / 2
-        while (now.celsius or 0) > hot - _COOLER_BY and time.monotonic() < until:
-            time.sleep(min(_POLL_SECONDS, self._cool_seconds))
-            now = self.read()
+        now = self._cool(now, hot - _COOLER_BY, self._cool_seconds)
         if (now.celsius or 0) > hot:
             self._cool_seconds = 0
             console.warn("the board stays hot. Improve its cooling, or raise `max_celsius`.")
+        return now
+
+    def cool_as_before(self, bench: str, duration: float, *, is_paired: bool) -> None:
+        """Wait until the board is about as cool as it was before the bench's first sustained run.
+
+        A run that started hotter would throttle sooner. The runs of a pair wait for the coolest
+        start of any bench, because two builds that both throttle at once cannot be told apart.
+        """
+        if (now := self.read()).celsius is None:
+            return
+        own = self.start_celsius.setdefault(bench, now.celsius)
+        wanted = (min(self.start_celsius.values()) if is_paired else own) + _ABOUT_AS_COOL
+        if now.celsius > wanted and self._cool_seconds:
+            self._cool(now, wanted, min(self._cool_seconds, _COOLING_TIMES * duration))
+
+    def _cool(self, now: Conditions, celsius: float, seconds: float) -> Conditions:
+        """Return the conditions once the board has cooled to `celsius`, or after `seconds`."""
+        console.notice(f"the board is at {now.celsius:.0f} °C; waiting for {celsius:.0f}")
+        # The wait may use at most half of the time that `--timeout` leaves.
+        until = time.monotonic() + self._clock.for_work(2 * seconds) / 2
+        while (now.celsius or 0) > celsius and time.monotonic() < until:
+            time.sleep(min(_POLL_SECONDS, seconds))
+            now = self.read()
         return now
 
     def _disturbance_since(self, before: Conditions, cores: Collection[int]) -> str | None:

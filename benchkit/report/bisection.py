@@ -5,16 +5,19 @@ from typing import TextIO
 
 from benchkit.analysis.bisection import FAST, SLOW
 from benchkit.analysis.verdict import IMPROVED, REGRESSED, SIMILAR
+from benchkit.common.console import counted
 from benchkit.report.breakdowns import Breakdown, print_breakdown
 from benchkit.report.tables import print_table, say
 from benchkit.results.figures import quantity, share
+from benchkit.results.long_runs import JOULES
 from benchkit.results.readings import is_count
 from benchkit.run.bisect import BisectOutcome, describe_commit
 from benchkit.run.commit_pairs import BisectStep
 
 # If the first slow commit explains less than this share of the slowdown, the user is told so.
 _MIN_EXPLAINED_SHARE = 0.7
-_SIDES_OF_COUNTS = {FAST: "good", SLOW: "bad"}  # a count is neither fast nor slow
+_SIDES_OF_AMOUNTS = {FAST: "good", SLOW: "bad"}  # a count or an energy is neither fast nor slow
+_STEADIER = "Let the board cool, or use a quieter one."
 
 
 def print_bisection(found: BisectOutcome, file: TextIO) -> None:
@@ -35,7 +38,13 @@ def print_bisection(found: BisectOutcome, file: TextIO) -> None:
 
 
 def _bad_commit(found: BisectOutcome) -> str:
-    return "commit with more instructions" if is_count(found.ends.unit) else "slow commit"
+    return f"commit with more {amount}" if (amount := _amount(found)) else "slow commit"
+
+
+def _amount(found: BisectOutcome) -> str | None:
+    """Return what the metric is an amount of, or None for any other metric, such as a time."""
+    unit = found.ends.unit
+    return "instructions" if is_count(unit) else "energy" if unit == JOULES else None
 
 
 def _change(log_ratio: float) -> str:
@@ -47,22 +56,26 @@ def _evidence(step: BisectStep) -> str:
     if is_count(step.unit) and not step.interval:
         return f"{values} instructions: {_change(step.ratio)}"
     ends = f", between {' and '.join(map(_change, step.interval))}" if step.interval else ""
-    return f"{values}: {_change(step.ratio)}{ends}, in {step.pairs} pairs"
+    return f"{values}: {_change(step.ratio)}{ends}, in {counted(step.pairs, 'pair')}"
 
 
 def _why_there_is_no_search(found: BisectOutcome) -> str:
+    threshold = found.ends.threshold
     if found.ends.status == SIMILAR:
+        percent = round(100 * threshold, 1) if threshold else found.resolution
         return (
-            f"The two ends do not differ, within {found.resolution:g}%. "
+            f"The two ends do not differ, within {percent:g}%. "
             "If the history has a step, the board or its software has changed."
         )
     if found.ends.status == IMPROVED:
         return f"--bad is the better of the two, so there is no {_bad_commit(found)} to find."
+    if threshold:
+        return f"The long runs of the two ends do not agree. {_STEADIER}"
     return "The two ends could not be told apart in time. Raise --deadline, or use a quieter board."
 
 
 def _print_steps(found: BisectOutcome, file: TextIO) -> None:
-    words = _SIDES_OF_COUNTS if is_count(found.ends.unit) else {}
+    words = _SIDES_OF_AMOUNTS if _amount(found) else {}
     rows = [
         {
             "commit": describe_commit(found.repository, step.head)[:60],
@@ -80,17 +93,14 @@ def _print_steps(found: BisectOutcome, file: TextIO) -> None:
         if step.skipped:
             say(file, f"skipped {step.head[:10]}: {step.skipped}", "yellow")
     if any(row["found"].endswith("?") for row in rows):
-        say(
-            file,
-            "? marks a commit that was undecided at the deadline. Its median was used.",
-            "yellow",
-        )
+        when = "after its long runs" if found.ends.threshold else "at the deadline"
+        say(file, f"? marks a commit that was undecided {when}. Its median was used.", "yellow")
 
 
 def _print_first_slow_commit(found: BisectOutcome, proof: BisectStep, file: TextIO) -> None:
     suspects = [describe_commit(found.repository, each) for each in found.suspects]
     if proof.status != REGRESSED:
-        worse = "take more instructions" if is_count(found.ends.unit) else "be slower"
+        worse = f"take more {amount}" if (amount := _amount(found)) else "be slower"
         say(file, f"No one commit is shown to {worse} than the one before it.", "bold yellow")
         say(file, f"The search ended at {suspects[-1]}")
     elif len(suspects) == 1:
@@ -102,6 +112,7 @@ def _print_first_slow_commit(found: BisectOutcome, proof: BisectStep, file: Text
             say(file, f"  {each}")
     say(file, f"Against {proof.base[:10]}, {proof.skipped or _evidence(proof)}.")
     if proof.status != REGRESSED:
-        say(file, "The change may be spread over many commits. If not, raise --deadline.")
+        remedy = _STEADIER.lower() if found.ends.threshold else "raise --deadline."
+        say(file, f"The change may be spread over many commits. If not, {remedy}")
     elif proof.harm < _MIN_EXPLAINED_SHARE * found.ends.harm:
         say(file, f"The ends differ by {_change(found.ends.ratio)}, so other commits add to it.")

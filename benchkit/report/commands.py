@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 
 from benchkit.report.counts import counter_cells
+from benchkit.report.long_runs import is_judged_long_run
 from benchkit.results.figures import quantity
+from benchkit.results.long_runs import is_circumstance
 from benchkit.results.result import Metric, Result
 
 Rows = list[dict[str, str]]
@@ -23,6 +25,8 @@ def command_tables(result: Result, previous: Mapping[str, float]) -> tuple[Rows,
     """Return two tables: a row for each metric that a program printed, and one for each bench."""
     printed, processes, emulated = [], dict[str, dict[str, str]](), "emulated " * result.emulated
     for name, metric in of_commands(result).items():
+        if is_judged_long_run(metric) or is_circumstance(name):
+            continue  # These have tables of their own.
         bench, labels = metric.labels["bench"], metric.labels
         kind, own, variant = bench.split(".")
         reading = name.removeprefix(f"{kind}.{own}.").removesuffix(f".{variant}")

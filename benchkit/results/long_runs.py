@@ -9,15 +9,20 @@ import msgspec
 from benchkit.results import token_readings
 
 ENERGY, JOULES = "energy", "J"
-AT_START, AT_END = "_at_start", "_at_end"  # these follow a reading, as in `evaltime_at_end`
+# These follow a reading, as in `evaltime_at_end`.
+AT_START, AT_END, ON_AVERAGE = MOMENTS = "_at_start", "_at_end", "_on_average"
 PEAK_TEMPERATURE, CELSIUS = "peak_temperature", "°C"
 SUSTAINED = "sustained"  # the label of a speed at the end
+DURATION = "duration"  # the label of a speed on average, and a built bench's fact, in seconds
 MOST_POINTS = 120  # of a trace
-# A command bench may print any name, so only the other kinds' names have these meanings.
+# A command bench may print any name but these, so its other names have no fixed meaning.
+OF_A_COMMAND = (PEAK_TEMPERATURE, *(f"evaltime{each}" for each in MOMENTS))
 _READING = re.compile(
-    rf"(?:matmul|net|kernel|llm)\.[^.]+\.(?:(?P<energy>{ENERGY}(?:_{token_readings.PATTERN})?)"
-    rf"|(?P<heat>{PEAK_TEMPERATURE})|(?P<speed>\w+?)(?P<when>{AT_START}|{AT_END}))\.[^.]+"
+    rf"(?:matmul|net|kernel|llm|command(?=\.[^.]+\.(?:{'|'.join(OF_A_COMMAND)})\.))\.[^.]+\."
+    rf"(?:(?P<energy>{ENERGY}(?:_{token_readings.PATTERN})?)|(?P<heat>{PEAK_TEMPERATURE})"
+    rf"|(?P<speed>\w+?)(?P<when>{'|'.join(MOMENTS)}))\.[^.]+"
 )
+_ENERGY = re.compile(rf"((?:matmul|net|kernel|llm|command)\.[^.]+\.){ENERGY}(\.[^.]+)")
 _Amount = Annotated[float, msgspec.Meta(ge=0, le=1e15)]
 _Text = Annotated[str, msgspec.Meta(max_length=200)]
 
@@ -41,6 +46,7 @@ class Sustained(msgspec.Struct, frozen=True, omit_defaults=True):
     throttled_at: _Amount | None
     trace: Trace
     throttled_by: _Text = ""
+    mean: _Amount | None = None
 
 
 class Power(msgspec.Struct, frozen=True):
@@ -76,13 +82,11 @@ def fixed_unit(metric: str) -> str | None:
 
 def time_of(metric: str) -> str | None:
     """Return the name of the time that a metric `energy` depends on, or None for any other name."""
-    if (found := _READING.fullmatch(metric)) and found["energy"] == ENERGY:
-        return f"{metric[: found.start('energy')]}evaltime{metric[found.end('energy') :]}"
-    return None
+    return f"{found[1]}evaltime{found[2]}" if (found := _ENERGY.fullmatch(metric)) else None
 
 
 def without_moment(metric: str) -> str:
-    """Return a metric's name without the `_at_start` or `_at_end` of a sustained run."""
+    """Return a metric's name without the ending, such as `_at_end`, that a sustained run adds."""
     if (found := _READING.fullmatch(metric)) and found["when"]:
         return metric[: found.start("when")] + metric[found.end("when") :]
     return metric

@@ -16,6 +16,7 @@ from benchkit.common.git import GitError, Repository
 from benchkit.config.project import Project
 from benchkit.config.target import Target
 from benchkit.results.latencies import MISSED, P99, WORST, paced_reading, with_reading
+from benchkit.results.long_runs import is_circumstance
 from benchkit.results.readings import INSTRUCTIONS, count_name, names_count
 from benchkit.run.builder import Builder
 from benchkit.run.commit_pairs import ENDS, PROOF, STEP, BisectStep, CommitPair, MetricOnBoard
@@ -60,6 +61,11 @@ def bisect(options: BisectOptions) -> Iterator[BisectOutcome | TargetFailure]:
         raise InputError(
             f"--metric: bisect needs a steady ratio, which {metric} does not give. Search by "
             f"{with_reading(metric, P99)}."
+        )
+    if is_circumstance(metric):
+        raise InputError(
+            f"--metric: {metric} depends on how warm the board was, and gets no verdict. Search by "
+            f"the speed at the end, as in {with_reading(metric, 'evaltime_at_end')}."
         )
     if len(accesses) > 1:
         raise InputError("bisect takes one --target. Run it once for each.")
@@ -165,8 +171,9 @@ def _search(subject: MetricOnBoard, commits: list[str], found: BisectOutcome) ->
         step = _compare(
             subject, CommitPair(STEP, good, commit, Bounds(halfway_fraction, halfway_fraction))
         )
-        # A count can pass halfway and still be under its threshold, so its change is used.
-        by_value = not step.status or subject.access.emulated
+        # A count or a long run can pass halfway and still be under its threshold, so its change is
+        # used.
+        by_value = not step.status or subject.access.emulated or step.threshold
         is_slow = step.harm > log_halfway if by_value else step.status == REGRESSED
         speed_by_commit[commit] = SKIPPED if step.skipped else SLOW if is_slow else FAST
         steps.append((step, speed_by_commit[commit]))

@@ -2,16 +2,19 @@
 
 import math
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import median
 
 from benchkit.analysis import sequential
 from benchkit.analysis.comparison import Part, Where
 from benchkit.analysis.paired_tails import PairedTail
+from benchkit.benches.energy import energy_readings
 from benchkit.benches.long_run_metrics import judged_names
+from benchkit.benches.long_runs import meter_failure
 from benchkit.benches.metrics import every_metric
 from benchkit.benches.paced import period_of
 from benchkit.benches.sampling import take_sample
+from benchkit.benches.sustained import meaning_of, metric_name, traced_readings
 from benchkit.boards.access import Access
 from benchkit.build.bundle import BuiltBench, Bundle
 from benchkit.common import cache
@@ -21,12 +24,13 @@ from benchkit.history import breakdowns
 from benchkit.measure.deployment import deploy
 from benchkit.measure.sample import EMULATED, Sample
 from benchkit.results.latencies import PERCENTILES
-from benchkit.results.long_runs import JOULES
-from benchkit.results.readings import names_count, unit_of
+from benchkit.results.long_runs import JOULES, MOMENTS
+from benchkit.results.readings import names_count
 from benchkit.results.result import Problem
 from benchkit.run import pairs
 from benchkit.run.builder import Builder
 from benchkit.run.experiment import Experiment, Subject
+from benchkit.run.long_pairs import LongPairs, PairedLongRuns, time_behind
 from benchkit.run.options.shared import DEADLINE
 from benchkit.run.paced_pairs import default_deadline
 from benchkit.run.paired_bench import match
@@ -71,6 +75,7 @@ class BisectStep:
     pairs: int = 0
     where: Where | None = None
     classes: tuple[Part, ...] = ()  # the classes of instructions in a count
+    threshold: float | None = None  # of a metric of long runs, whose pairs have no deadline
 
     @property
     def after(self) -> float:
@@ -93,6 +98,7 @@ class MetricOnBoard(Subject[CommitPair, BisectStep]):
     builder: Builder
     experiment: Experiment
     deadline: int | None  # None for the default
+    _start_celsius: dict[str, float] = field(default_factory=dict)  # shared by all the steps
     sample_type = BisectStep
 
     def sample(self, bench: CommitPair, number: int) -> BisectStep:
@@ -118,6 +124,8 @@ class MetricOnBoard(Subject[CommitPair, BisectStep]):
         if session.lock() and (old.skipped or new.skipped):
             old, new = (self._build(session, each) for each in ends)
         head = session.deploy(new)
+        if head.monitor:
+            head.monitor.start_celsius = self._start_celsius
         base = deploy(self.access, head.board, head.probe, old)
         if self.access.emulated and head.why_no_counts:
             raise BenchkitError(f"bisect needs instruction counts, but {head.why_no_counts}")
@@ -126,15 +134,22 @@ class MetricOnBoard(Subject[CommitPair, BisectStep]):
         # The name is a hash that includes both builds, so a resumed step reuses only their pairs.
         name = cache.key_of(commits.name, bundle_identity(old), bundle_identity(new))
         revisions = pairs.TwoRevisions(self.access, base, head, time_limits, name)
-        bench, unit = self._find_bench(revisions, commits.head)
+        bench, sample, unit = self._find_bench(revisions, commits.head)
         if isinstance(paired := match(old, [bench], Renames())[bench], str):
             raise _BrokenCommitError(commits.head, f"{paired.rstrip('.')}.")
-        paired.only_metric = self.name
+        # As in `ab`, a hot loop's energy takes its time from ordinary pairs.
+        paired.only_metric = time_behind(bench, sample, self.name) or self.name
         deadline = self.deadline or default_deadline(DEADLINE, [bench] * paired.paced.is_undecided)
         for _ in pairs.run_pairs(
             self.experiment, revisions, [paired], lambda *_: commits.bounds, deadline
         ):
             pass
+        if paired.only_metric != self.name and not paired.has_failed:
+            paired.only_metric = self.name
+            long_pairs = LongPairs(name, base, head, time_limits.timeout_seconds)
+            long_pairs.add_to(paired, self.experiment, lambda *_: commits.bounds)
+        if unit == JOULES and (failure := meter_failure(head)):
+            raise BenchkitError(failure.reason)
         if failure := paired.head_failure or paired.base_failure:
             raise _BrokenCommitError(ends[bool(paired.head_failure)], failure.reason)
         if (tail := paired.paced.tails.get(self.name)) and tail.has_values:
@@ -145,10 +160,10 @@ class MetricOnBoard(Subject[CommitPair, BisectStep]):
             why = next(reasons, why if is_energy else "neither gives it")
             raise _BrokenCommitError(commits.head, f"against {commits.base[:10]}, {why}.")
         ratio, label = median(metric.ratios), {}
-        interval = (
-            None if self.access.emulated else sequential.interval(metric.ratios, metric.alpha)
-        )
-        if commits.explains:
+        is_long = isinstance(metric, PairedLongRuns)
+        has_interval = not (self.access.emulated or is_long)
+        interval = sequential.interval(metric.ratios, metric.alpha) if has_interval else None
+        if commits.explains and not is_long:
             pairs.find_causes(revisions, paired)
             label = paired.labels("").get(self.name, {})
         return BisectStep(
@@ -162,6 +177,7 @@ class MetricOnBoard(Subject[CommitPair, BisectStep]):
             pairs=len(metric.ratios),
             where=breakdowns.where_of(label),
             classes=breakdowns.classes_of(label),
+            threshold=metric.threshold if isinstance(metric, PairedLongRuns) else None,
         )
 
     def _build(self, session: Session, commit: str) -> Bundle:
@@ -172,8 +188,10 @@ class MetricOnBoard(Subject[CommitPair, BisectStep]):
         except BenchkitError as error:
             raise _BrokenCommitError(commit, str(error)) from None
 
-    def _find_bench(self, revisions: pairs.TwoRevisions, commit: str) -> tuple[BuiltBench, str]:
-        """Return the bench that gives the metric, and the metric's unit.
+    def _find_bench(
+        self, revisions: pairs.TwoRevisions, commit: str
+    ) -> tuple[BuiltBench, Sample, str]:
+        """Return the bench that gives the metric, a sample of it, and the metric's unit.
 
         This also narrows the builder's filter, so that later steps build only that bench.
         """
@@ -184,7 +202,7 @@ class MetricOnBoard(Subject[CommitPair, BisectStep]):
                 problems.append(sample)
             elif self.name in (found := _units(bench, sample)):
                 self.builder = replace(self.builder, pattern=f"^{re.escape(str(bench.name))}$")
-                return bench, found[self.name]
+                return bench, sample, found[self.name]
             elif names_count(self.name) and self.access.emulated and sample.why_no_count:
                 problems.append(Problem(str(bench.name), sample.why_no_count))
             else:
@@ -200,7 +218,11 @@ class MetricOnBoard(Subject[CommitPair, BisectStep]):
 def _units(bench: BuiltBench, sample: Sample) -> dict[str, str]:
     """Return the unit of each metric that the bench gives. The sample need not be paced."""
     paced = dict.fromkeys(map(bench.name.metric, PERCENTILES), "s") if period_of(bench) else {}
-    long = {name: unit_of(name) for name in judged_names(bench)}
+    units = dict.fromkeys(map(bench.name.metric, energy_readings(bench, sample)), JOULES)
+    for reading in traced_readings(bench, sample):
+        names = (metric_name(bench, reading, when) for when in MOMENTS)
+        units |= dict.fromkeys(names, meaning_of(bench, sample, reading)[0])
+    long = {name: units[name] for name in judged_names(bench, sample)}
     return {name: each.unit for name, each in every_metric(bench, sample).items()} | paced | long
 
 

@@ -60,7 +60,8 @@ class Confirmation:
         The new runs outnumber the first ones by one. With a base's bundle, its pairs decide.
         """
         suite, recorder = self._suite, self._suite.recorder
-        found = {each: judged_names(each) for each in suite.measured() if suite.long_runs(each)}
+        benches = filter(suite.long_runs, suite.measured())
+        found = {each: judged_names(each, suite.samples(each)[0]) for each in benches}
         if self._check.base or not found:
             return
         self._check.read(recorder.header, [name for names in found.values() for name in names])

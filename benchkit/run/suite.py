@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from benchkit.benches.long_runs import is_sustained, meter_for, take_long_run
+from benchkit.benches.long_runs import is_sustained, meter_failure, meter_for, take_long_run
 from benchkit.benches.metrics import SUITE_TIME, bench_metrics, clash, suite_metrics
 from benchkit.benches.paced import for_bench
 from benchkit.benches.sampling import take_monitored_sample
@@ -129,8 +129,12 @@ class SuiteExperiment:
         if deployment.board.emulator and any(map(duration_of, benches)):
             console.notice("sustained runs are left out, because an emulator's times mean nothing")
         metered = [
-            each for each in benches if not duration_of(each) and meter_for(deployment, each)
+            each
+            for each in benches
+            if meter_for(deployment, each, self.samples(each)[0]) and not duration_of(each)
         ]
+        if failure := meter_failure(deployment):
+            self._experiment.fail(failure)
         for bench in metered * self._subject.rounds:
             runs = self.long_runs(bench)
             if 2 * sum(map(_shows_power_well, runs)) <= len(runs):  # until most of them are good
@@ -144,6 +148,7 @@ class SuiteExperiment:
         if self.samples(bench) and self._experiment.is_going(self._long_runs, bench):
             outcome = self._experiment.take(self._long_runs, bench)
             if isinstance(outcome, Sample):
+                self.recorder.note_sample(outcome)
                 self._update(bench, self.samples(bench)[-1])
                 for key, values in self._labels.get(bench, {}).items():
                     self.label(bench, key, values)

@@ -10,7 +10,6 @@ from benchkit.analysis.gate import exit_status
 from benchkit.analysis.power import PowerReading
 from benchkit.analysis.thresholds import Floor, Thresholds
 from benchkit.benches.energy import energy_of
-from benchkit.benches.kinds import kind_of
 from benchkit.benches.manifest import read_suite
 from benchkit.benches.metrics import bench_metrics
 from benchkit.benches.segments import Segment
@@ -30,6 +29,7 @@ from benchkit.report.summary import headline
 from benchkit.results.long_runs import Power, Sustained, Trace
 from benchkit.results.names import BenchName
 from benchkit.results.readings import better_of, is_secondary, unit_of
+from benchkit.results.result import Problem
 from benchkit.run import long_pairs, suite
 from benchkit.run.experiment import Experiment
 from benchkit.run.paired_bench import PairedBench
@@ -44,15 +44,16 @@ NOTHING = Blob("0" * 64, 0)
 NET = BuiltBench(BenchName("net", "n", "pass"), "w", 0, NOTHING, NOTHING, facts={"duration": 600})
 PLAIN = replace(NET, facts={})
 ENERGY, END = "net.n.energy.pass", "net.n.evaltime_at_end.pass"
-TIME = "net.n.evaltime.pass"
+TIME, MEAN = "net.n.evaltime.pass", "net.n.evaltime_on_average.pass"
 
 
 def sample(seconds, *lines, **fields):
     return Sample((seconds,), 0, 0, None, "k", 0, transcript=Transcript(lines), **fields)
 
 
-def long_run(end=0.01, watts=5.0, sensor="s", throttled_at=None):
-    course = Sustained(600, 0.01, end, throttled_at, Trace([600], [end]), "thermal throttling")
+def long_run(end=0.01, watts=5.0, sensor="s", throttled_at=None, mean=0.01, swing=0.0):
+    trace = Trace([*range(30)], [end * (1 + swing * (at % 3 - 1)) for at in range(30)])
+    course = Sustained(600, 0.01, end, throttled_at, trace, "thermal throttling", mean)
     energy = Energy(watts * 0.01, Power(sensor, watts, 2.0, "evaluation"))
     return sample(9.0, long_run=LongRun({"energy": energy}, {"evaltime": course}, 70.0))
 
@@ -73,15 +74,14 @@ def test_the_trace_shows_when_a_board_slowed_down(cause):
         for at in range(1000, 1600, 5)
     ]
     readings = [heat(time + 0.5) for time in range(990, 1610)]
-    (course,) = sustained_speeds(
-        kind_of(NET), NET, segments, readings, [], keeps_core_busy=True
-    ).values()
+    (course,) = sustained_speeds(NET, segments, readings, [], keeps_core_busy=True).values()
     assert (course.start, course.end, course.throttled_at) == (0.01, 0.016, 212.5)
     assert course.throttled_by == (cause or "a lower frequency")
+    assert course.mean == pytest.approx(600 / (215 / 0.01 + 385 / 0.016))
     trace = course.trace
     assert list(trace.seconds) == list(range(5, 605, 5))
     assert (trace.hz[0], trace.hz[-1], trace.celsius[-1], trace.watts) == (24e8, 15e8, 79.975, ())
-    paced = sustained_speeds(kind_of(NET), NET, segments, readings, [], keeps_core_busy=False)
+    paced = sustained_speeds(NET, segments, readings, [], keeps_core_busy=False)
     assert paced["evaltime"].throttled_at == (212.5 if cause else None)
 
 
@@ -109,6 +109,7 @@ def test_a_long_run_changes_no_ordinary_metric_and_its_names_give_its_units():
     assert {name: each.value for name, each in found.items() if name not in plain} == {
         "net.n.evaltime_at_start.pass": 0.01,
         END: 0.02,
+        MEAN: 0.01,
         ENERGY: 0.05,
         "net.n.peak_temperature.pass": 70,
     }
@@ -140,7 +141,7 @@ def test_a_long_run_is_repeated_only_for_a_noisy_power_and_keeps_labels(monkeypa
     monkeypatch.setattr(suite, "meter_for", lambda *_: True)
     monkeypatch.setattr(suite, "suite_metrics", lambda *_: {})
     bundle = SimpleNamespace(benches=[PLAIN], failed=(), skipped=())
-    deployment = SimpleNamespace(bundle=bundle, board=SimpleNamespace(emulator=()))
+    deployment = SimpleNamespace(bundle=bundle, board=SimpleNamespace(emulator=()), meters=None)
     recorder = Recorder(make_result(), deployment, SimpleNamespace(save=id), Experiment())
     list((run := suite.SuiteExperiment(recorder, NATIVE, 3)).run())
     run.label(PLAIN, "repeats", {TIME: 1})
@@ -171,7 +172,7 @@ def test_history_judges_energy_and_the_end_but_not_the_start(checkout):
     same = judged(metrics() | {start: replace(metrics()[start], value=1.0)})
     assert headline(same) == (
         "good",
-        "No speed regression or rise in energy in 3 series on 1 board",
+        "No speed regression or rise in energy in 4 series on 1 board",
     )
     assert start not in render_comment(same)
 
@@ -182,10 +183,11 @@ def test_history_judges_energy_and_the_end_but_not_the_start(checkout):
     assert "throttling began after 3 min 32 s of 10 min (thermal throttling)" in text
     assert "6.00 W, and 2.00 W when idle, by s" in text.partition("More energy")[2]
 
+    assert exit_status(judged(metrics(mean=0.012))) == Status.GATE_FAILED  # It throttles sooner.
     assert exit_status(judged(metrics(watts=9, sensor="another"))) == Status.OK
     (board,) = judged(bench_metrics(NET, [sample(0.01)])).boards
     lost = {each.name: each.reason for each in board.lost}
-    assert lost.keys() == {ENERGY, END}
+    assert lost.keys() == {ENERGY, END, MEAN}
     assert ("no power sensor" in lost[ENERGY], "`duration`" in lost[END]) == (True, True)
 
 
@@ -196,7 +198,7 @@ def test_malformed_labels_from_a_fork_are_left_out(checkout):
     assert paired_board(make_result(metrics=found)).notes == []
 
 
-def paired(monkeypatch, take, head=NET):
+def paired(monkeypatch, take, head=NET, only_metric=None):
     """Return a bench after its long pairs. `take` gives a run of "base" or of "head"."""
     order = []
 
@@ -205,9 +207,9 @@ def paired(monkeypatch, take, head=NET):
         return take(side.word, len(order))
 
     monkeypatch.setattr(long_pairs._Side, "sample", take_side)
-    monkeypatch.setattr(long_pairs, "meter_for", lambda *_: None)
+    monkeypatch.setattr(long_pairs, "meter_for", lambda *_: True)
     monkeypatch.setattr(long_pairs, "is_sustained", lambda _, bench: bool(bench.facts))
-    bench = PairedBench(NET, head, None, Renames(), None, [sample(0.01)], [sample(0.01)])
+    bench = PairedBench(NET, head, None, Renames(), only_metric, [sample(0.01)], [sample(0.01)])
     deployment = Deployment(None, None, None, (), 0, 0, None, False)
     pairs = long_pairs.LongPairs("pairs", deployment, deployment, 1)
     pairs.add_to(bench, Experiment(), lambda *_: Bounds.resolving(3))
@@ -241,10 +243,10 @@ def test_pairs_pass_equal_builds_whose_sensor_catches_the_work_only_now_and_then
         def take(side, _):
             return metered(lambda: dice.choice((2, 2, 4)) * (factor if side == "head" else 1))
 
-        return paired(monkeypatch, take)[0].labels("")[ENERGY]["status"]
+        return paired(monkeypatch, take, PLAIN)[0].labels("")[ENERGY]["status"]
 
     assert sum(status(1) != "similar" for _ in range(200)) <= 4
-    assert sum(status(1.6) == "regressed" for _ in range(20)) >= 18
+    assert sum(status(1.25) == "regressed" for _ in range(50)) >= 45
 
 
 def test_a_disturbed_base_does_not_hide_a_slower_head(monkeypatch):
@@ -257,13 +259,59 @@ def test_a_disturbed_base_does_not_hide_a_slower_head(monkeypatch):
     assert (len(order), label["status"], label["head"]) == (6, "unjudged", pytest.approx(0.012))
 
 
+def statuses(bench):
+    return {
+        name: each["status"] for name, each in bench.labels("").items() if name in bench.metrics
+    }
+
+
+def test_pairs_find_a_head_that_throttles_sooner_and_ends_at_the_same_speed(monkeypatch):
+    means = {"base": 0.011, "head": 0.015}
+    bench, _ = paired(monkeypatch, lambda side, _: long_run(end=0.016, mean=means[side]))
+    assert statuses(bench) == {END: "similar", MEAN: "regressed", ENERGY: "similar"}
+
+
+def test_a_head_that_throttles_in_waves_does_not_raise_its_own_threshold(monkeypatch):
+    runs = {"base": long_run(), "head": long_run(end=0.012, swing=0.3)}
+    assert statuses(paired(monkeypatch, lambda side, _: runs[side])[0])[END] == "regressed"
+
+
+def test_bisect_takes_more_pairs_after_one_that_disagrees(monkeypatch):
+    def take(side, count):
+        return long_run(end=0.012 if side == "head" or count == 5 else 0.01)
+
+    assert statuses(paired(monkeypatch, take)[0])[END] == "unjudged"
+    bench, order = paired(monkeypatch, take, only_metric=END)
+    assert (statuses(bench), len(order)) == ({END: "regressed"}, 12)
+
+
+@pytest.mark.parametrize("failing", [1, 2])
+def test_a_sensor_that_fails_during_one_run_neither_fails_nor_hides_a_rise(monkeypatch, failing):
+    def take(side, count, head_watts=5):
+        run = long_run(watts=head_watts if side == "head" else 5)
+        return replace(run, long_run=replace(run.long_run, energy={})) if count == failing else run
+
+    bench, _ = paired(monkeypatch, take)
+    assert (statuses(bench)[ENERGY], bench.problems()) == ("similar", [])
+    label = paired(monkeypatch, lambda *each: take(*each, 7))[0].labels("")[ENERGY]
+    assert label["head"] / label["base"] - 1 == pytest.approx(0.4)
+    assert label["threshold"] == 0.05
+
+
+def test_the_head_still_has_its_long_run_if_that_of_the_base_fails(monkeypatch):
+    failure = Problem("net.n.pass", "wrong output")
+    assert paired(monkeypatch, lambda *_: failure)[0].head_failure == failure
+    bench, _ = paired(monkeypatch, lambda side, _: failure if side == "base" else long_run())
+    assert {e.name: e.lost for e in bench.problems()} == dict.fromkeys((END, MEAN, ENERGY), False)
+
+
 def lost(bench):
     return {each.name for each in bench.problems() if each.lost}
 
 
 def test_a_duration_that_the_head_removes_is_lost(monkeypatch):
-    bench, order = paired(monkeypatch, None, head=PLAIN)
-    assert (order, lost(bench)) == ([], {END})
+    bench, _ = paired(monkeypatch, lambda *_: metered(lambda: 3), head=PLAIN)
+    assert lost(bench) == {END, MEAN}
 
 
 def test_a_speed_at_the_end_is_lost_if_the_head_adds_a_period(monkeypatch):
@@ -274,7 +322,7 @@ def test_a_speed_at_the_end_is_lost_if_the_head_adds_a_period(monkeypatch):
 def test_a_long_run_that_only_the_head_skips_is_lost(monkeypatch):
     skipped = SkippedSample("net.n.pass", "no memory")
     bench, _ = paired(monkeypatch, lambda side, _: skipped if side == "head" else long_run())
-    assert lost(bench) == {END, ENERGY}
+    assert lost(bench) == {END, MEAN, ENERGY}
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 from benchkit.analysis.power import EnergyCounter
 from benchkit.boards.cleanup_shell import CleanupShell
 from benchkit.boards.local import local_board
-from benchkit.boards.power import meters
+from benchkit.boards.power import choice, meters
 from benchkit.boards.power.choice import Meters
 from benchkit.common.errors import BenchkitError, InputError
 from benchkit.common.program_output import without_output
@@ -37,6 +37,7 @@ def meters_of(tmp_path, monkeypatch):
     """Return a function that gives the meters of a board with these files and settings."""
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setattr(Meters, "_idle_watts", lambda _, meter: 1.0)
+    monkeypatch.setattr(choice, "_PAUSES", (0,))
     board = local_board()
 
     def make(files=(), **settings):
@@ -176,6 +177,12 @@ def test_a_command_prints_a_power_or_an_energy(meters_of, key, command, unit, va
 
 
 @pytest.mark.parametrize("key", ["command", "board_command"])
+def test_a_command_may_fail_at_first_and_may_log_to_stderr(meters_of, tmp_path, key):
+    command = f"mkdir '{tmp_path}/opened' && exit 1; echo 5; echo 7 >&2"
+    assert meters_of(**{key: command}).for_bench().read().watts == 5
+
+
+@pytest.mark.parametrize("key", ["command", "board_command"])
 @pytest.mark.parametrize(
     ("command", "shown"),
     [
@@ -186,6 +193,8 @@ def test_a_command_prints_a_power_or_an_energy(meters_of, key, command, unit, va
         ("echo 5; exit 3", "ended with status 3"),
         ("echo 5; exec sleep 60", "took over 1 s"),
         ("echo '", "ended with status 2"),
+        ("echo no such port >&2; exit 1", "no such port"),
+        ("echo the meter is off >&2", "the meter is off"),
     ],
 )
 def test_a_command_with_no_reading_is_an_error_whose_output_is_not_stored(

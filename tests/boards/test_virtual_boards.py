@@ -283,7 +283,7 @@ def check_sustained_run(checkout, board):
 def test_busybox_applets_run_and_their_children_do_not_outlive_them(checkout, board):
     suite = [
         command("sh", "sh", "-c", "setsid sleep 999 & echo started", expect="started"),
-        command("echo", "echo", "answer 42"),
+        command("echo", "echo", "answer 42", duration="1 s"),
         command("printf", "printf", "answer 43\\n"),
         command("true", "true"),
     ]
@@ -295,6 +295,7 @@ def test_busybox_applets_run_and_their_children_do_not_outlive_them(checkout, bo
         43,
     ]
     assert {"command.sh.evaltime.pass", "command.true.evaltime.pass"} <= set(metrics)
+    assert "command.echo.evaltime_at_end.pass" in metrics
     assert leftovers(board) == []
 
 

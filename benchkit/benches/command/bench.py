@@ -28,7 +28,7 @@ IN_A_RUN = valid_in(RUN)
 BY_TARGET = (*tools.KEYS, "run", "files", "env")  # the keys that may differ by target
 _OUTPUT_KEYS = ("metrics", "metric", "harness", "expect")
 _OTHER_KEYS = ("target", "tool", "secrets", "gate", "memory_mb", "exclusive", "collect")
-KEYS = (*MODEL_KEYS, *BY_TARGET, *_OUTPUT_KEYS, *_OTHER_KEYS)
+KEYS = (*MODEL_KEYS, *BY_TARGET, *_OUTPUT_KEYS, *_OTHER_KEYS, "duration")
 MOST_PATTERNS, _LONGEST_PATH = 20, 500  # for `collect`
 
 
@@ -134,7 +134,7 @@ def _read_invocation(table: Table) -> Invocation:
     if len({each.name for each in rules}) < len(rules):
         raise table.error("metric", "two have the same name. Rename one.")
     gate = bool(table.get("gate", bool))
-    if gate and (extra := {*_OUTPUT_KEYS} & table.values.keys()):
+    if gate and (extra := {*_OUTPUT_KEYS, "duration"} & table.values.keys()):
         raise table.error(min(extra), "a gate is judged by its exit status alone. Remove this.")
     default = NONE if gate or any(each.pattern for each in rules) else AUTO
     found = Invocation(

@@ -15,6 +15,7 @@ from benchkit.readers.detection import plain
 from benchkit.readers.entries import CutShortError, Entry, Report
 from benchkit.readers.measurements import Measurement, digest, measurements
 from benchkit.results import token_readings
+from benchkit.results.long_runs import OF_A_COMMAND
 from benchkit.results.names import BenchName
 from benchkit.results.readings import is_secondary
 from benchkit.results.units import LOWER, is_time_per_operation
@@ -141,7 +142,8 @@ def _metric_name(bench: BenchName, entry: Entry, suffix: str) -> str:
     if entry.is_line and _WHOLE_NAME.fullmatch(name) and name.isprintable():
         return name.replace("-", "_") + suffix
     part = re.sub(r"\W", "_", name) + suffix
-    return bench.metric(f"printed_{part}" if part in (*OWN_READINGS, PASSED) else part)
+    is_taken = part in (*OWN_READINGS, PASSED, *OF_A_COMMAND)
+    return bench.metric(f"printed_{part}" if is_taken else part)
 
 
 def _times_the_work(found: Measurement, call: Invocation) -> bool:

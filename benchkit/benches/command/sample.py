@@ -27,25 +27,25 @@ from benchkit.measure.stopwatch import Stopwatch, Timed
 from benchkit.readers.detection import plain
 from benchkit.results.result import Problem
 
-_NO_SPACE = 125  # the status of _SCRIPT if it cannot create the files
+_NO_SPACE = 125  # the status of FILL if it cannot create the files
 # The folders in which Debian's libc6-*-cross packages put glibc.
 _CROSS_LIBRARIES = {
     "aarch64": "/usr/aarch64-linux-gnu",
     "armv7": "/usr/arm-linux-gnueabihf",
     "riscv64gc": "/usr/riscv64-linux-gnu",
 }
-# This script fills a fresh folder, and starts the stopwatch in it. It uses hard links, because a
+# This script fills a fresh folder, and finds the stopwatch. It uses hard links, because a
 # program looks for its libraries beside its real path. It copies inputs, because the program may
 # change them. The steps, such as `copy HASH ./name`, are passed as three arguments each. They are
 # not part of the script, because Linux limits one argument to 128 KiB.
-_SCRIPT = f"""\
+FILL = f"""\
 cd "$1" && top=$PWD && rm -rf "$2" {{unused}} && mkdir -p "$2$3" && cd "$2$3" || exit {_NO_SPACE}
 copy() {{{{ cat "$top/files/$1" >"$2" || exit {_NO_SPACE}; }}}}
 link() {{{{ ln "$top/files/$1" "$2" 2>/dev/null || copy "$@"; chmod 755 "$2"; }}}}
 watch=$top/files/$4; shift 4
 while [ "$1" != -- ]; do "$1" "$2" "$3"; shift 3; done
-shift; exec {{emulator}} "$watch" "$@"
 """
+_SCRIPT = FILL + 'shift; exec {emulator} "$watch" "$@"\n'
 
 
 def launch_command(
@@ -110,6 +110,13 @@ def launch_command(
     return Launch(
         stopwatch.command_line([*options.under, *program, *arguments], env), read, secrets
     )
+
+
+def changeable_paths(bench: BuiltBench) -> list[str]:
+    """Return what a command may change in its folder: each folder, and each input's copy."""
+    folders = {str(each) for name in bench.files for each in PurePosixPath(name).parents}
+    inputs = bench.files.keys() & _invocation(bench).inputs
+    return [f"./{each}" for each in sorted({".", *folders, *inputs})]
 
 
 def _checked_readings(

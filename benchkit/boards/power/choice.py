@@ -1,7 +1,6 @@
 """Chooses the meter for a bench, and measures the board's idle power with it."""
 
 import time
-from collections.abc import Iterator
 from functools import cached_property
 
 from benchkit.analysis.power import PowerReading, mean_watts
@@ -19,6 +18,13 @@ from benchkit.config.energy import EnergySettings
 from benchkit.config.target import Target
 
 _READINGS_WANTED = 5  # a slow meter is read for long enough to give this many
+# A meter's first readings may fail, as while a serial port is opened. It is asked once more after
+# each of these pauses, in seconds.
+_PAUSES = (0.1, 0.5, 1.5)
+
+
+class MeterError(BenchkitError):
+    """The sensor that a target names cannot be used."""
 
 
 class Meters:
@@ -28,15 +34,18 @@ class Meters:
         self._board, self._shell, self._target = board, shell, target
         self._settings = target.energy or EnergySettings()
         self.gpu: Detection | None = None  # None until a bench uses the GPU
+        self.failure: str | None = None  # the message of a MeterError, once one has been raised
 
     def for_bench(self, *, on_gpu: bool = False, on_device: bool = False) -> Meter | None:
         """Return the meter that sees a bench's work, or None if there is none.
 
         `on_device` says that an engine may compute on some GPU or NPU. The board must be idle.
-        Raise BenchkitError if the target names a sensor that gives no reading.
+        Raise MeterError if the target names a sensor that gives no reading.
         """
         if self._target.energy is None:
             return None
+        if self.failure:
+            raise MeterError(self.failure)
         if self._is_named:
             meter = self._named
         elif on_gpu and not (self.gpu and is_integrated(self.gpu.capability)):
@@ -76,12 +85,11 @@ class Meters:
 
     @cached_property
     def _found(self) -> Meter | None:
-        return next((each for each in self._candidates() if self._answers(each)), None)
-
-    def _candidates(self) -> Iterator[Meter]:
-        yield PmicMeter(self._shell)
-        if supply := rails.whole_supply(self._rails):
-            yield RailMeter(self._shell, supply)
+        # Most boards have no PMIC, and must not wait for one.
+        if self._answers(pmic := PmicMeter(self._shell), waits=False):
+            return pmic
+        supply = rails.whole_supply(self._rails)
+        return meter if supply and self._answers(meter := RailMeter(self._shell, supply)) else None
 
     @cached_property
     def _card(self) -> Meter | None:
@@ -95,7 +103,7 @@ class Meters:
         if self._settings.rails:
             return self._required(RailMeter(self._shell, self._named_rails()), "Check its rails")
         remedy = "Make its command print a power, such as `5.2 W`, as its last line"
-        return self._required(CommandMeter(self._shell, self._settings), remedy)
+        return self._required(CommandMeter(self._board, self._shell, self._settings), remedy)
 
     def _named_rails(self) -> list[rails.Rail]:
         by_name = {each.name: each for each in self._rails}
@@ -111,18 +119,26 @@ class Meters:
 
     def _required(self, meter: Meter, remedy: str) -> Meter:
         if not self._answers(meter):
-            raise self._error(with_output(f"the sensor gave no reading. {remedy}.", meter.answer))
+            message = f"the sensor gave no reading in {len(_PAUSES) + 1} tries. {remedy}."
+            raise self._error(with_output(message, meter.complaint))
         return meter
 
-    def _error(self, message: str) -> BenchkitError:
+    def _error(self, message: str) -> MeterError:
         # The message may be published, so it has the file's name but not its folder.
         source = self._target.sources.get("energy")
-        return BenchkitError(f"{source.name if source else self._target.name}: energy: {message}")
+        self.failure = f"{source.name if source else self._target.name}: energy: {message}"
+        return MeterError(self.failure)
 
-    def _answers(self, meter: Meter) -> bool:
+    def _answers(self, meter: Meter, *, waits: bool = True) -> bool:
         """Return whether the meter gives a reading, and set how long it is read."""
-        started, settings = time.monotonic(), self._settings
-        if meter.read() is None:
+        settings = self._settings
+        for pause in (0, *_PAUSES) if waits else (0, 0):
+            time.sleep(pause)
+            self._board.clock.check("reading its power sensor")
+            started = time.monotonic()
+            if meter.read():
+                break
+        else:
             return False
         slowest = _READINGS_WANTED * (time.monotonic() - started + QUICKEST_SECONDS)
         meter.seconds = settings.seconds or max(meter.seconds, slowest)

@@ -5,9 +5,10 @@ import re
 import shlex
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from benchkit.analysis.power import EnergyCounter, PowerReading
+from benchkit.boards.board import Board
 from benchkit.boards.cleanup_shell import CleanupShell
 from benchkit.boards.local import local_board
 from benchkit.boards.power.rails import RAPL, Rail
@@ -27,14 +28,19 @@ class Meter(ABC):
     seconds = 2.0  # how long its readings are averaged
     idle_watts: float | None = None  # the power without a bench, once it has been measured
     sees_devices = True  # False if it leaves out a GPU or an NPU that has a supply of its own
-    answer = ""  # what it printed last
+    complaint = ""  # what it printed when it last gave no reading
 
     def read(self) -> PowerReading | None:
         """Return a reading, timed on the host's monotonic clock, or None if it gave none."""
         asked = time.monotonic()
-        self.answer = self._ask()
-        values = self._parse(self.answer)
-        return values and PowerReading((asked + time.monotonic()) / 2, *values)
+        if values := self._parse(answer := self._ask()):
+            return PowerReading((asked + time.monotonic()) / 2, *values)
+        self.complaint = f"{answer}\n{self._errors()}"
+        return None
+
+    def _errors(self) -> str:
+        """Return the error output of the last `_ask`, if its answer does not include that."""
+        return ""
 
     @abstractmethod
     def _ask(self) -> str:
@@ -62,7 +68,7 @@ class RailMeter(Meter):
 
     def _ask(self) -> str:
         # `grep` would end each value with a newline too, but not every board has it.
-        return self._shell.ask(f"cat {shlex.join(self._files)}")
+        return self._shell.ask(f"cat {shlex.join(self._files)} 2>&1")
 
     def _parse(self, answer: str) -> _Values | None:
         numbers = list(map(int, re.findall(r"(?m)^-?[0-9]{1,20}$", answer)))
@@ -91,7 +97,7 @@ class PmicMeter(Meter):
         self._shell = shell
 
     def _ask(self) -> str:
-        return self._shell.ask("vcgencmd pmic_read_adc </dev/null")
+        return self._shell.ask("vcgencmd pmic_read_adc </dev/null 2>&1")
 
     def _parse(self, answer: str) -> _Values | None:
         amperes = dict(re.findall(rf"(\w+)_A current\(\d+\)=({_NUMBER})A", answer))
@@ -123,20 +129,24 @@ class CommandMeter(Meter):
 
     settle_seconds = 1.0
 
-    def __init__(self, shell: CleanupShell, settings: EnergySettings) -> None:
+    def __init__(self, board: Board, shell: CleanupShell, settings: EnergySettings) -> None:
         self.name, self._unit = settings.name, settings.unit
-        self._run: Callable[[], tuple[int | None, str, str]]
-        if command := settings.command:
-            self._run = lambda: _run_on_host(command)
-        else:
-            self._run = lambda: _run_on_board(shell, str(settings.board_command))
+        self._command = (
+            _OnHost(settings.command)
+            if settings.command
+            else _OnBoard(board, shell, str(settings.board_command))
+        )
+        self._status: int | None = 0
+        self._stdout = ""
 
     def _ask(self) -> str:
-        status, stdout, stderr = self._run()
-        if status == 0:
-            return stdout
+        self._status, self._stdout = self._command.run()
+        return self._stdout if self._status == 0 else ""
+
+    def _errors(self) -> str:
+        status, stderr = self._status, self._command.stderr()
         ending = f"ended with status {status}" if status else f"took over {COMMAND_SECONDS} s"
-        return f"{stdout}{stderr}\n(it {ending})"
+        return stderr if status == 0 else f"{self._stdout}\n{stderr}\n(it {ending})"
 
     def _parse(self, answer: str) -> _Values | None:
         line = without_colour(answer).strip().rpartition("\n")[2].strip()
@@ -150,15 +160,41 @@ class CommandMeter(Meter):
         return (value * POWER_UNITS[unit], ()) if unit in POWER_UNITS else None
 
 
-def _run_on_host(command: str) -> tuple[int | None, str, str]:
-    done = local_board().run(["sh", "-c", command], COMMAND_SECONDS)
-    return done.status, done.stdout, done.stderr
+class _OnHost:
+    """A meter's command that runs on the host."""
+
+    def __init__(self, command: str) -> None:
+        self._command, self._stderr = command, ""
+
+    def run(self) -> tuple[int | None, str]:
+        """Return its status, which is None after a timeout, and its standard output."""
+        done = local_board().run(["sh", "-c", self._command], COMMAND_SECONDS)
+        self._stderr = done.stderr
+        return done.status, done.stdout
+
+    def stderr(self) -> str:
+        return self._stderr
 
 
-def _run_on_board(shell: CleanupShell, command: str) -> tuple[int | None, str, str]:
-    # A command that hangs would block the cleanup shell, and the board's lock would be lost.
-    limit = f"t=; command -v timeout >/dev/null && t='timeout {COMMAND_SECONDS}'"
-    answer = shell.ask(f'{limit}; $t sh -c {shlex.quote(command)} </dev/null; echo " $?"')
-    output, _, status = answer.rstrip().rpartition(" ")
-    # GNU's `timeout` ends with 124, and BusyBox's with the signal.
-    return (None if status in ("124", "143") or not status.isdigit() else int(status)), output, ""
+class _OnBoard:
+    """A meter's command that runs in the board's cleanup shell.
+
+    Its stderr goes to a file. A pipe would block the shell for as long as a child kept it open.
+    """
+
+    def __init__(self, board: Board, shell: CleanupShell, command: str) -> None:
+        self._shell, self._command = shell, shlex.quote(command)
+        self._file = board.for_shell(f"meter-{board.tag}")
+        shell.ask(f"mkdir -p {board.for_shell('.')}; {shell.on_leaving(f'rm -f {self._file}')}")
+
+    def run(self) -> tuple[int | None, str]:
+        """Return its status, which is None after a timeout, and its standard output."""
+        # A command that hangs would block the cleanup shell, and the board's lock would be lost.
+        limit = f"t=; command -v timeout >/dev/null && t='timeout {COMMAND_SECONDS}'"
+        line = f'{limit}; $t sh -c {self._command} </dev/null 2>{self._file}; echo " $?"'
+        output, _, status = self._shell.ask(line).rstrip().rpartition(" ")
+        # GNU's `timeout` ends with 124, and BusyBox's with the signal.
+        return (None if status in ("124", "143") or not status.isdigit() else int(status)), output
+
+    def stderr(self) -> str:
+        return self._shell.ask(f"cat {self._file}")
