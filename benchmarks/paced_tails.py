@@ -3,25 +3,29 @@
     python -m benchmarks.paced_tails [--trials 100]
 
 The simulated board has interruptions at random times, which delay a wake-up or lengthen an
-evaluation, whichever they meet. They come in bursts, and their rate differs from day to day. The
-slower build stalls for 5 ms in 2% of its evaluations. The verdicts come from benchkit's own code.
+evaluation, whichever they meet. They come in bursts, and their rate differs from day to day. Each
+board is simulated twice. In one simulation the interruptions count as the bench's CPU time, which
+stands for a bench on several threads, or for one that blocks. The slower build stalls for 5 ms in
+2% of its evaluations. The verdicts come from benchkit's own code.
 """
 
 import argparse
+import itertools
 import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from benchkit.analysis import gate, tails
-from benchkit.analysis.latencies import SMALLEST_CHANGE, Latencies, noise_of, value_of
+from benchkit.analysis.latencies import SMALLEST_CHANGE, Evaluation, Latencies, noise_of, value_of
 from benchkit.analysis.paired_tails import PairedTail
 from benchkit.analysis.tails import PacedValue
 from benchkit.analysis.verdict import SIMILAR, UNJUDGED, Verdict
-from benchkit.benches.paced import seconds_for
+from benchkit.benches.paced import bench_seconds, seconds_for
 from benchkit.config.thresholds import shipped_thresholds
 from benchkit.history.rows import row_of
 from benchkit.report.tables import print_table
+from benchkit.results.latencies import percentile
 from benchkit.results.readings import unit_of
 from benchkit.results.result import Metric
 from benchkit.run import paced_pairs
@@ -32,6 +36,8 @@ from benchkit.run.pairs import ALPHA
 STALL_SECONDS, STALL_SHARE = 0.005, 0.02
 NAMES = {reading: f"net.simulated.{reading}.pass" for reading in SMALLEST_CHANGE}
 _START_SECONDS = 0.7  # for the processes of one pair to start and to time their batches
+_SLEEP_CPU_SECONDS = 50e-6
+LENGTH_SPREAD = 0.8  # of an interruption's length
 _DAYS = 20  # of history
 _BURST_SECONDS, _BURST_FACTOR = 1.0, 10
 _LIMITS = shipped_thresholds()
@@ -43,11 +49,16 @@ class Board:
     """How noisy a simulated board is. A spread is the standard deviation of a logarithm."""
 
     interruptions: float  # in a second, on a typical day and outside of bursts
-    length: float  # the median seconds of an interruption, with a spread of 0.8
+    length: float  # the median seconds of an interruption
     bursts: float  # the share of the time in which interruptions are ten times as common
     process_spread: float  # of the speed of a process
     day_spread: float  # of the speed on a day; that of the interruptions' rate is 0.7
     jitter: float  # the spread of one evaluation's time
+
+    @property
+    def mean_interruptions(self) -> float:
+        """The interruptions in a second, with those of the bursts."""
+        return self.interruptions * (1 + self.bursts * (_BURST_FACTOR - 1))
 
 
 BOARDS = {
@@ -58,12 +69,17 @@ BOARDS = {
 # The period and the time of an evaluation, in seconds.
 WORK = {"0.2 ms in 32 ms": (0.032, 0.0002), "2 ms in 20 ms": (0.02, 0.002)}
 WORK |= {"1 ms in 4 ms": (0.004, 0.001), "12 ms in 20 ms": (0.02, 0.012)}
+WORK |= {"25 ms in 33 ms": (0.033, 0.025), "10 ms in 500 ms": (0.5, 0.01)}
 
 
 class Simulation:
     """One bench on one board, with a clock that runs on from process to process."""
 
-    def __init__(self, board: Board, period: float, seconds: float, seed: object) -> None:
+    def __init__(
+        self, board: Board, period: float, seconds: float, seed: object, known: float = 0.0
+    ) -> None:
+        """`known` is the share of the interruptions that the bench's CPU time leaves out."""
+        self._known = known
         self._board, self.period, self._seconds = board, period, seconds
         self._dice = random.Random(str(seed))
         self.now = self._burst_ends = 0.0
@@ -85,7 +101,7 @@ class Simulation:
                 self._is_burst = dice.random() < self._board.bursts
             if self._is_burst or dice.random() < 1 / _BURST_FACTOR:
                 break
-        self._next = after, after + self._board.length * dice.lognormvariate(0, 0.8)
+        self._next = after, after + self._board.length * dice.lognormvariate(0, LENGTH_SPREAD)
 
     def _after_work(self, start: float, seconds: float) -> float:
         """Return when this much work ends, if it can start at `start`."""
@@ -97,7 +113,7 @@ class Simulation:
 
     def process(self, seconds: float, stall_share: float) -> Latencies:
         """Return the evaluations of one paced process."""
-        dice, due, latencies, run_times = self._dice, self.now, [], []
+        dice, due, evaluations = self._dice, self.now, []
         usual = self._seconds * self._speed * dice.lognormvariate(0, self._board.process_spread)
         for _ in range(round(seconds / self.period)):
             due += self.period
@@ -106,9 +122,10 @@ class Simulation:
             work = usual * math.exp(dice.gauss(0, self._board.jitter))
             work += STALL_SECONDS * (dice.random() < stall_share)
             started, self.now = self.now, self._after_work(self.now, work)
-            latencies.append(self.now - due)
-            run_times.append(self.now - started)
-        return Latencies.of(self.period, latencies, run_times)
+            run_time = self.now - started
+            cpu_time = (work if dice.random() < self._known else run_time) + _SLEEP_CPU_SECONDS
+            evaluations.append(Evaluation(self.now - due, run_time, cpu_time))
+        return Latencies.of(self.period, evaluations)
 
     def pair(self, stall_share: float) -> tuple[Latencies, Latencies]:
         """Return a short process of the base and one of the head, which ran in a random order."""
@@ -121,7 +138,7 @@ class Simulation:
 
     def run(self, stall_share: float = 0.0, samples: int = SAMPLES) -> list[Latencies]:
         """Return the samples of one `benchkit bench`."""
-        return [self.process(seconds_for(self.period), stall_share) for _ in range(samples)]
+        return [self.process(bench_seconds(self.period), stall_share) for _ in range(samples)]
 
 
 def values_of(samples: Sequence[Latencies]) -> Day:
@@ -141,7 +158,7 @@ def fails(name: str, value: float, verdict: Verdict) -> bool:
 def ab_fails(simulation: Simulation, stall_share: float) -> tuple[bool, float]:
     """Return whether `ab` fails with its default deadline, and the seconds that it takes."""
     found = {name: PairedTail(name, ALPHA / len(NAMES)) for name in NAMES.values()}
-    started, deadline = simulation.now, DEADLINE + paced_pairs.extra_seconds(simulation.period)
+    started, deadline = simulation.now, paced_pairs.deadline_for(DEADLINE, [(simulation.period, 1)])
     while simulation.now - started < deadline and not all(e.status for e in found.values()):
         pair = simulation.pair(stall_share)
         for each in found.values():
@@ -162,9 +179,20 @@ def history_fails(simulation: Simulation, days: Sequence[Day], stall_share: floa
     return any(fails(name, now[name].value, each) for name, each in found.items())
 
 
-def score(board: str, work: str, trials: int) -> dict[str, str]:
+def true_rise(board: str, work: str) -> float:
+    """Return the fraction by which the stall raises the p99 of very many own latencies."""
+    simulation = Simulation(BOARDS[board], *WORK[work], seed=0, known=1)
+    runs = (
+        Latencies.joined([simulation.process(50 * simulation.period, each) for _ in range(400)])
+        for each in (0, STALL_SHARE)
+    )
+    before, after = (percentile(each.own, 0.99) for each in runs)
+    return after / before - 1
+
+
+def score(board: str, work: str, trials: int, known: float) -> dict[str, str]:
     """Return a row of the table. Each trial is a new day, which then joins the history."""
-    simulation = Simulation(BOARDS[board], *WORK[work], seed=(board, work))
+    simulation = Simulation(BOARDS[board], *WORK[work], seed=(board, work), known=known)
     days, outcomes, seconds = list[Day](), list[tuple[bool, ...]](), list[tuple[float, ...]]()
     for day in range(_DAYS + trials):
         simulation.next_day()
@@ -178,15 +206,17 @@ def score(board: str, work: str, trials: int) -> dict[str, str]:
     columns = ("ab: caught", "ab: false", "history: caught", "history: false", "lasting: false")
     counts = (str(sum(each)) for each in zip(*outcomes, strict=True))
     medians = " / ".join(f"{sorted(e)[trials // 2]:.0f}" for e in zip(*seconds, strict=True))
-    row = {"board": board, "work": work, **dict(zip(columns, counts, strict=True))}
-    return row | {"ab's seconds": medians}
+    row = {"board": board, "work": work, "interruptions known": f"{known:.0%}"}
+    row["true rise"] = f"{true_rise(board, work):+.0%}"
+    return row | dict(zip(columns, counts, strict=True)) | {"ab's seconds": medians}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=100)
     trials = parser.parse_args().trials
-    print_table([score(board, work, trials) for board in BOARDS for work in WORK], left=2)
+    cases = itertools.product(BOARDS, WORK, (1, 0))
+    print_table([score(board, work, trials, known) for board, work, known in cases], left=3)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,18 @@
 """Runs the real gates on a paced kernel, with and without a stall of 5 ms in 2% of its calls.
 
-    python -m benchmarks.paced_trials [--trials 10] [--period "20 ms"] [--nights 9] [FLAG ...]
+    python -m benchmarks.paced_trials [--trials 10] [--period "20 ms"] [--nights 9] [--busy] ...
 
 Each trial runs `ab` and `bench --compare` on both builds. The history is that of `--nights` runs of
 the base, which are recorded as one a day. `--roots` sets the stall's length, and its default takes
-about 5 ms on a Zen 5. Other flags go to benchkit.
+about 5 ms on a Zen 5. Every call also does a third as much work. With `--busy`, a process on each
+core interrupts the trials as on the noisy board of `paced_tails`. Other flags go to benchkit.
 """
 
 import argparse
 import json
+import multiprocessing
+import os
+import random
 import subprocess
 import sys
 import tempfile
@@ -20,6 +24,7 @@ from pathlib import Path
 from benchkit.common.git import Repository
 from benchkit.history.trees import IDENTITY
 from benchkit.results.result import timestamp
+from benchmarks.paced_tails import BOARDS, LENGTH_SPREAD
 
 # A kernel has no state of its own, so an intrinsic gives it a counter of its calls. The stall is a
 # chain of square roots, which the compiler cannot leave out.
@@ -28,7 +33,7 @@ import numpy as np
 from llvmlite import ir
 from numba import extending, types
 
-ONE_IN, ROOTS = {one_in}, {roots}
+ONE_IN, USUAL_ROOTS, STALL_ROOTS = {one_in}, {usual}, {stall}
 
 
 @extending.intrinsic
@@ -45,9 +50,8 @@ def smooth(x, out):
     for i in range(1, len(x) - 1):
         out[i] = (x[i - 1] + x[i] + x[i + 1]) / 3
     root = x[0]
-    if count_call() % ONE_IN == ONE_IN - 1:
-        for _ in range(ROOTS):
-            root = np.sqrt(root + 2)
+    for _ in range(USUAL_ROOTS + STALL_ROOTS * (count_call() % ONE_IN == ONE_IN - 1)):
+        root = np.sqrt(root + 2)
     out[0] = root < 0
 
 
@@ -61,8 +65,19 @@ def reference(x, out):
 ENTRY = '[[bench]]\nkind = "kernel"\nname = "smooth"\nfile = "smooth.py"\nperiod = "{period}"\n'
 
 
-def _commit(repository: Repository, roots: int) -> str:
-    (repository.root / "smooth.py").write_text(KERNEL.format(one_in=50, roots=roots))
+def _interrupt(core: int) -> None:
+    """Use a core for a moment, again and again, at the times of the simulation's noisy board."""
+    board, dice = BOARDS["noisy"], random.Random(core)
+    os.sched_setaffinity(0, {core})
+    while True:
+        time.sleep(dice.expovariate(board.mean_interruptions))
+        until = time.thread_time() + board.length * dice.lognormvariate(0, LENGTH_SPREAD)
+        while time.thread_time() < until:
+            pass
+
+
+def _commit(repository: Repository, usual: int, stall: int) -> str:
+    (repository.root / "smooth.py").write_text(KERNEL.format(one_in=50, usual=usual, stall=stall))
     repository.run("add", "smooth.py", "manifests")
     repository.run("commit", "--quiet", "-m", "Vary the stall", env=IDENTITY)
     return repository.require_commit("HEAD")
@@ -85,12 +100,13 @@ def main() -> None:
     parser.add_argument("--period", default="20 ms")
     parser.add_argument("--nights", type=int, default=9)
     parser.add_argument("--roots", type=int, default=800_000, help="the square roots in a stall")
+    parser.add_argument("--busy", action="store_true")
     given, flags = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as scratch:
         (repository := Repository(root := Path(scratch))).run("init", "--quiet", "-b", "main")
         (root / "manifests").mkdir()
         (root / "manifests/default.toml").write_text(ENTRY.format(period=given.period))
-        base = _commit(repository, 0)
+        base = _commit(repository, usual := given.roots // 3, 0)
         for night in range(given.nights, 0, -1):
             _fails(root, "bench", "--no-record", "--output", "night", *flags)
             (path,) = (root / "night").iterdir()
@@ -98,7 +114,10 @@ def main() -> None:
             path.write_text(json.dumps(json.loads(path.read_bytes()) | {"started": started}))
             _fails(root, "append", "--results", "night")
         repository.run("switch", "--quiet", "--create", "stall")
-        heads, failures = {"equal": base, "stall": _commit(repository, given.roots)}, Counter[str]()
+        heads = {"equal": base, "stall": _commit(repository, usual, given.roots)}
+        failures = Counter[str]()
+        for core in os.sched_getaffinity(0) if given.busy else ():
+            multiprocessing.Process(target=_interrupt, args=(core,), daemon=True).start()
         for _ in range(given.trials):
             for name, head in heads.items():
                 # The resolution applies only to `evaltime`, which is not scored here.

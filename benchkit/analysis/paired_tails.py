@@ -11,7 +11,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import median
 
-from benchkit.analysis.latencies import SMALLEST_CHANGE, Latencies, noise_of, steady_value, value_of
+from benchkit.analysis.latencies import (
+    SMALLEST_CHANGE,
+    Latencies,
+    noise_of,
+    smallest_fraction,
+    steady_value,
+    value_of,
+)
 from benchkit.analysis.tails import PacedVerdict, Values, verdict_on
 from benchkit.analysis.verdict import IMPROVED, REGRESSED, SIMILAR, UNJUDGED
 from benchkit.results.latencies import MISSED, P50, P99, least_evaluations, paced_reading
@@ -56,8 +63,8 @@ class _Evidence:
     It uses `Latencies.own` if `is_own` is set, and otherwise `Latencies.latencies`.
     """
 
-    def __init__(self, reading: str, share: float, *, is_own: bool) -> None:
-        self._reading, self._share, self._is_own = reading, share, is_own
+    def __init__(self, reading: str, margin: float, *, is_own: bool) -> None:
+        self._reading, self._margin, self._is_own = reading, margin, is_own
         self._latencies: tuple[list[float], list[float]] = ([], [])
         self._bettors = _Bettors(), _Bettors()  # on the base being slower, and on the head
         self._periods = self.values = (0.0, 0.0)
@@ -75,7 +82,10 @@ class _Evidence:
 
     def smallest(self, value: float) -> float:
         """Return the smallest rise from this value that counts."""
-        return max(self._share * value, SMALLEST_CHANGE[self._reading][1])
+        return max(self._fraction(value) * value, SMALLEST_CHANGE[self._reading][1])
+
+    def _fraction(self, value: float) -> float:
+        return max(smallest_fraction(self._reading, value), self._margin)
 
     def wealth(self, side: int) -> float:
         """Return the evidence that a side is slower, or 0 if it is not slower by enough."""
@@ -95,7 +105,7 @@ class _Evidence:
         if self._reading == P50:
             return self.values[side] < limit
         if self._reading == MISSED:
-            limit, share = self._periods[side], share + other * (1 + self._share)
+            limit, share = self._periods[side], share + other * (1 + self._fraction(other))
         expected = share * len(latencies)
         return _count(latencies, limit) <= expected - _Z * math.sqrt(expected)
 
@@ -126,10 +136,10 @@ class PairedTail:
 
     def __init__(self, metric: str, alpha: float, margin: float = 0.0) -> None:
         self._metric, self._reading = metric, str(paced_reading(metric))
-        share = max(SMALLEST_CHANGE[self._reading][0], margin)
-        # Own latencies have less noise. Only the measured ones show code that delays its wake-ups.
+        # Own latencies have less noise. The measured ones also show delays that the code causes
+        # outside of its process, such as by making work for the OS.
         self._own, self._measured = (
-            _Evidence(self._reading, share, is_own=e) for e in (True, False)
+            _Evidence(self._reading, margin, is_own=e) for e in (True, False)
         )
         self._enough_wealth = 2 / alpha  # each of the two gets half of alpha
         self._runs: list[tuple[Latencies, Latencies]] = []

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from benchkit.analysis import rule
 from benchkit.analysis.lasting_slowdowns import lasting_change
-from benchkit.analysis.latencies import NOISE, SMALLEST_CHANGE, Noise
+from benchkit.analysis.latencies import NOISE, SMALLEST_CHANGE, Noise, smallest_fraction
 from benchkit.analysis.thresholds import Floor, Thresholds
 from benchkit.analysis.verdict import REGRESSED, UNJUDGED, Verdict
 from benchkit.results.figures import quantity
@@ -59,8 +59,7 @@ def verdict_on(
 
     The measured figures are shown, unless late wake-ups make them contradict the own figures.
     """
-
-    share = SMALLEST_CHANGE[str(paced_reading(metric))][0]
+    share = smallest_fraction(str(paced_reading(metric)), min(measured))
     (before, after), limit, note = measured, max(smallest, share * min(measured)), ""
     if _direction(measured, limit) != _direction(own, smallest):
         old, new = (quantity(each, unit_of(metric)) for each in measured)
@@ -147,10 +146,10 @@ def _floor(
     metric: str, earlier: Sequence[PacedValue], latest: Sequence[PacedValue], limits: Thresholds
 ) -> Floor:
     """Return the minimum threshold between the earlier days and the latest ones."""
-    share, amount = SMALLEST_CHANGE[str(paced_reading(metric))]
-    amount += median(each.noise.above for each in earlier)
+    reading = str(paced_reading(metric))
+    amount = SMALLEST_CHANGE[reading][1] + median(each.noise.above for each in earlier)
     # The usual interruptions are part of the earlier values too.
     interruptions = median(each.noise.below for each in earlier)
     amount += max(0, *(each.noise.below - interruptions for each in latest))
     usual = median(_for_rule(metric, earlier)[0])
-    return Floor(max(share, limits.floor(metric).at(usual)), amount)
+    return Floor(max(smallest_fraction(reading, usual), limits.floor(metric).at(usual)), amount)

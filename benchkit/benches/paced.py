@@ -1,23 +1,29 @@
-"""How long a paced bench runs, and the metrics of its latencies."""
+"""How long a paced bench runs, what it prints, and the metrics of its latencies."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from benchkit.analysis.latencies import NOISE, Latencies, noise_of, value_of
+from benchkit.analysis.latencies import NOISE, Evaluation, Latencies, noise_of, value_of
 from benchkit.benches.readings import steps_of
 from benchkit.build.bundle import BuiltBench
 from benchkit.measure.sample import Sample, TimeLimits
 from benchkit.results.latencies import MISSED, READINGS, SHARE, WORST, Histogram, least_evaluations
 from benchkit.results.result import Metric
-from benchkit.runner.protocol import OVERTIME_NS
+from benchkit.runner.protocol import OVERTIME_NS, PacedLine, Transcript
 
 PERIOD_NS = "period_ns"  # the key of a built bench's fact
+PACED_KEY = "paced"  # the key of the runner's line for one evaluation
 # A sample of `bench` has this many evaluations, so that it gives a p99 by itself. In three such
 # samples, a stall in 2% of the evaluations raises p99 more than 99 times in 100.
 _EVALUATIONS, _LEAST_SECONDS = 400, 1.0
 _MOST_SECONDS, _LEAST_EVALUATIONS = 15.0, 5
+# Up to this period, a sample of `bench` lasts as long as this many evaluations need. The default
+# samples then give a p99 together, and such a stall still raises it 95 times in 100.
+LONGEST_PERIOD_WITH_P99, _EVALUATIONS_FOR_P99 = 2.0, 200
+# Some systems count CPU time in ticks of a millisecond or more, which cannot time one evaluation.
+_COARSEST_CPU_CLOCK_NS = 10**4
 
 
 def period_of(bench: BuiltBench) -> float:
@@ -42,19 +48,43 @@ def paced_for(bench: BuiltBench, time_limits: TimeLimits, seconds: float) -> Tim
     )
 
 
-def seconds_for(
-    period: float, evaluations: int = _EVALUATIONS, least_seconds: float = _LEAST_SECONDS
-) -> float:
+def seconds_for(period: float, evaluations: int, least_seconds: float) -> float:
     """Return the paced seconds of a sample. A long period gets fewer evaluations than wanted."""
     wanted = min(max(evaluations * period, least_seconds), _MOST_SECONDS)
     return max(wanted, _LEAST_EVALUATIONS * period)
 
 
+def bench_seconds(period: float) -> float:
+    """Return the paced seconds of a sample of `bench`."""
+    for_p99 = _EVALUATIONS_FOR_P99 * period if period <= LONGEST_PERIOD_WITH_P99 else 0
+    return max(seconds_for(period, _EVALUATIONS, _LEAST_SECONDS), for_p99)
+
+
 def for_bench(bench: BuiltBench, time_limits: TimeLimits, *, emulated: bool = False) -> TimeLimits:
     """Return the time limits of a sample of `bench`. An emulator's times are worth little."""
     return paced_for(
-        bench, time_limits, _LEAST_SECONDS if emulated else seconds_for(period_of(bench))
+        bench, time_limits, _LEAST_SECONDS if emulated else bench_seconds(period_of(bench))
     )
+
+
+def latencies_in(output: Transcript, bench: BuiltBench, cores: int) -> Latencies | None:
+    """Return the paced evaluations that a process on this many cores has printed, or None."""
+    lines = [PacedLine(*each) for each in output.rows(PACED_KEY, len(PacedLine._fields))]
+    if not lines:
+        return None
+    is_pinned = output.text("core") not in (None, "-1")
+    has_cpu_time = 0 < math.gcd(*(each.cpu_ns for each in lines)) <= _COARSEST_CPU_CLOCK_NS
+    evaluations = [
+        Evaluation(
+            latency=max(each.latency_ns, 1) / 1e9,
+            run_time=max(each.run_ns, 1) / 1e9,
+            cpu_time=each.cpu_ns / 1e9 if has_cpu_time else math.inf,
+            other_cpu_time=max(each.other_cpu_ns, 0) / 1e9 if has_cpu_time else 0,
+            has_blocked=each.blocks != 0,  # It is negative if the system does not count them.
+        )
+        for each in lines
+    ]
+    return Latencies.of(period_of(bench), evaluations, cores if is_pinned else math.inf)
 
 
 def paced_metrics(

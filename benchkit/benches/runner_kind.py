@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from benchkit.analysis.latencies import Latencies
 from benchkit.benches.kind import B, BenchKind, Launch, RunnerOptions, Turns, confined_to
-from benchkit.benches.paced import PERIOD_NS, paced_metrics, period_of
+from benchkit.benches.paced import PACED_KEY, PERIOD_NS, latencies_in, paced_metrics
 from benchkit.benches.readings import METHOD, PEAK_MEMORY, median_metric, spread, steps_of
 from benchkit.benches.request import BuildRequest
 from benchkit.boards.gpu import is_integrated
@@ -34,7 +33,6 @@ _GRACE_SECONDS = 5
 # Python and LLVM, and on CUDA it is the driver's context.
 _RUNNER_BYTES = {"aot": 6 * 10**6, "jit": 100 * 10**6, CUDA: 300 * 10**6}
 _RESIDENT = "rsz_at_model_ready"  # the reading of the resident memory after loading
-_PACED_KEYS = ("latency_ns", "run_ns")
 
 
 class RunnerKind(BenchKind[B]):
@@ -153,7 +151,9 @@ class RunnerKind(BenchKind[B]):
         name, output = str(bench.name), Transcript.parse(done.stdout)
         loops, batches = output.number("loops"), output.numbers("batch_ns")
         end, is_understood = output.number("end"), output.number("protocol") == protocol.VERSION
-        paced = _paced(bench, output)
+        threads = self.threads(probe := deployment.probe, bench)
+        cores = self.cores(probe, threads)
+        paced = latencies_in(output, bench, len(cores))
         is_whole = is_understood and (paced or not time_limits.paced_evaluations)
         if not (done.status == end == End.OK and is_whole and loops and batches):
             reason = log_output(name, self.explain_failure(bench, time_limits, done, output))
@@ -167,7 +167,6 @@ class RunnerKind(BenchKind[B]):
             number = output.number(key)
             return None if number is None or number < 0 else number
 
-        threads = self.threads(probe := deployment.probe, bench)
         return Sample(
             batches=tuple(batch / loops / 1e9 for batch in batches),
             ready_seconds=(known("ready_ns") or 0) / 1e9,
@@ -177,13 +176,13 @@ class RunnerKind(BenchKind[B]):
             core=known("core"),
             threads=threads,
             spins=bool(known("spins")),
-            transcript=Transcript(tuple(e for e in output.lines if e[0] not in _PACED_KEYS)),
+            transcript=Transcript(tuple(e for e in output.lines if e[0] != PACED_KEY)),
             counters={
                 name: count / loops / len(batches) / steps_of(bench)
                 for name, count in zip(protocol.COUNTERS, output.numbers("counter"), strict=False)
                 if count > 0
             },
-            confined_to=confined_to(probe, threads, len(self.cores(probe, threads))),
+            confined_to=confined_to(probe, threads, len(cores)),
             paced=paced,
         )
 
@@ -260,14 +259,6 @@ def _kernels(bench: BuiltBench, output: Transcript) -> str:
     if bench.driver:
         return ""
     return CUDA if bench.runtime == CUDA else output.text("kernels") or ""
-
-
-def _paced(bench: BuiltBench, output: Transcript) -> Latencies | None:
-    """Return the times of a sample's paced evaluations, or None if it has none."""
-    latencies, run_times = ([max(n, 1) / 1e9 for n in output.numbers(key)] for key in _PACED_KEYS)
-    if not latencies or len(latencies) != len(run_times):
-        return None
-    return Latencies.of(period_of(bench), latencies, run_times)
 
 
 def _without_python(sample: Sample, resident: int | None) -> int | None:

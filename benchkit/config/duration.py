@@ -7,7 +7,7 @@ from benchkit.config.toml import Table
 KEY = "duration"
 _SECONDS = {"s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
 _SHORTEST, LONGEST = 1, 24 * 3600
-# The board prints two lines for each paced evaluation, and a sample's output is limited.
+# The board prints a line for each paced evaluation, and a sample's output is limited.
 _MOST_PERIODS = 200_000
 _TIME = re.compile(r"([0-9]{1,12}\.?[0-9]*|\.[0-9]+)\s*(s|sec|second|min|minute|h|hour)s?")
 

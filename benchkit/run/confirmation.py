@@ -1,12 +1,12 @@
 """Measures a bench again if it differs from its history, before the change is reported."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from benchkit.analysis.verdict import SIMILAR, UNJUDGED
 from benchkit.benches.long_run_metrics import judged_names
 from benchkit.benches.memory_fit import without_too_large
-from benchkit.benches.metrics import paced_speeds, speed_names, speeds
+from benchkit.benches.metrics import bench_metrics, paced_speeds, speed_names, speeds
 from benchkit.boards.access import Access
 from benchkit.build.bundle import BuiltBench
 from benchkit.common import console
@@ -135,9 +135,23 @@ class Confirmation:
                 suite.fail(each.head, each.head_failure)
         for each in paired:
             pairs.find_causes(revisions, each)
-            suite.label(each.head, "ab", each.labels(pairs.undecided_reason(deadline)))
+            if labels := each.labels(pairs.undecided_reason(deadline)):
+                self._add_what_only_pairs_have(each, labels)
+                suite.label(each.head, "ab", labels)
         for problem in lost_coverage(base.bundle.benches, paired, recorder.result, policy.renames):
             recorder.experiment.skip(problem)
+
+    def _add_what_only_pairs_have(self, bench: PairedBench, judged: Collection[str]) -> None:
+        """Record the judged metrics that the suite's samples lack, so that their verdicts count.
+
+        For example, those samples may have too few evaluations for a p99.
+        """
+        recorder = self._suite.recorder
+        found = dict(recorder.metrics_of(bench.head))
+        for name, metric in bench_metrics(bench.head, bench.head_samples).items():
+            if name in judged:
+                found.setdefault(name, metric)
+        recorder.set_metrics(bench.head, found)
 
     def _speeds(self, bench: BuiltBench) -> Mapping[str, Metric]:
         samples = self._suite.samples(bench)

@@ -1,7 +1,7 @@
 """The pairs of a paced bench: how long each side runs, and the labels of its verdicts."""
 
 import random
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,7 +9,7 @@ from benchkit.analysis.latencies import SMALLEST_CHANGE, Latencies, value_of
 from benchkit.analysis.paired_tails import PairedTail
 from benchkit.analysis.tails import ONE_EVALUATION, PacedVerdict
 from benchkit.analysis.verdict import UNJUDGED
-from benchkit.benches.paced import paced_for, period_of, seconds_for
+from benchkit.benches.paced import LONGEST_PERIOD_WITH_P99, paced_for, period_of, seconds_for
 from benchkit.benches.readings import steps_of
 from benchkit.build.bundle import BuiltBench
 from benchkit.measure.sample import TimeLimits
@@ -25,15 +25,24 @@ EVALUATIONS, LEAST_SECONDS = 50, 0.25
 _LATEST_START, _WARM_UP_SECONDS = 1000, (0.1, 1.0)
 # The default deadline grows by the time of this many pairs, or of fewer for a long stream.
 _PAIRS_IN_DEADLINE, _PASSES_IN_DEADLINE = 40, 12
+# However long that gets, each side has time for this many evaluations, so that p99 is judged.
+_LEAST_EVALUATIONS_IN_DEADLINE = 1000
 
 
 def default_deadline(seconds: float, benches: Iterable[BuiltBench]) -> int:
     """Return a default deadline, with more time for each paced bench among the head's."""
-    extra = sum(extra_seconds(period_of(e), steps_of(e)) for e in benches if period_of(e))
-    return min(round(seconds + extra), MAX_DEFAULT_DEADLINE)
+    paced = [(period_of(each), steps_of(each)) for each in benches if period_of(each)]
+    return deadline_for(seconds, paced)
 
 
-def extra_seconds(period: float, steps: int = 1) -> float:
+def deadline_for(seconds: float, paced: Sequence[tuple[float, int]]) -> int:
+    """Return a default deadline for paced benches, each given by its period and its steps."""
+    wanted = seconds + sum(_extra_seconds(*each) for each in paced)
+    periods = sum(period for period, _ in paced if period <= LONGEST_PERIOD_WITH_P99)
+    return round(min(wanted, MAX_DEFAULT_DEADLINE + 2 * _LEAST_EVALUATIONS_IN_DEADLINE * periods))
+
+
+def _extra_seconds(period: float, steps: int) -> float:
     """Return the time that a bench with this period adds to a default deadline."""
     evaluations = max(_PAIRS_IN_DEADLINE * EVALUATIONS, _PASSES_IN_DEADLINE * steps)
     return 2 * evaluations * period + _PAIRS_IN_DEADLINE * longest_warm_up(period)

@@ -44,11 +44,8 @@ def _append(line: Pointer, length: int, words: Pointer) -> int:
 
 
 @kernel
-def say(key: Pointer, value: int) -> None:
-    """Print `benchkit: KEY VALUE` in one write, so that no other output can split the line."""
-    never_inline()
-    line = stack(np.uint8, 1, 96)
-    length = _append(line, _append(line, 0, text(PREFIX)), key)
+def _append_number(line: Pointer, length: int, value: int) -> int:
+    """Append a space and a decimal integer to `line`, and return the new length."""
     length = _append(line, length, text(" -") if value < 0 else text(" "))
     # The arithmetic is unsigned, so that -2**63 is printed correctly.
     magnitude, scale, ten = np.uint64(abs(value)), np.uint64(1), np.uint64(10)
@@ -57,4 +54,24 @@ def say(key: Pointer, value: int) -> None:
     while scale > 0:
         line[length] = np.uint64(_ZERO) + magnitude // scale % ten
         length, scale = length + 1, scale // ten
+    return length
+
+
+@kernel
+def say_numbers(key: Pointer, values: Pointer, count: int) -> None:
+    """Print a key and up to eight values in one write, so that no other output splits the line."""
+    never_inline()
+    line = stack(np.uint8, 1, 256)
+    length = _append(line, _append(line, 0, text(PREFIX)), key)
+    for index in range(count):
+        length = _append_number(line, length, values[index])
     system.write(line, _append(line, length, text("\n")))
+
+
+@kernel
+def say(key: Pointer, value: int) -> None:
+    """Print `benchkit: KEY VALUE`."""
+    never_inline()
+    values = stack(np.int64, 1, 1)
+    values[0] = value
+    say_numbers(key, values, 1)

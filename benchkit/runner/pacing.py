@@ -21,12 +21,14 @@ from benchkit.kernels.lang import (
     view,
 )
 from benchkit.runner import layout, system, thread_pool
-from benchkit.runner.lines import say
-from benchkit.runner.protocol import OVERTIME_NS
+from benchkit.runner.lines import say_numbers
+from benchkit.runner.protocol import OVERTIME_NS, PacedLine
 
-# The fields of a schedule. _DUE and _STARTED are those of the latest evaluation. The latency and
-# the run time of each finished evaluation follow.
-_PERIOD, _DUE, _STARTED, _FINISHED, _WANTED, _STOP_AT, _TIMES = range(7)
+# The fields of a schedule. _DUE and _STARTED are those of the latest evaluation. _USAGE holds the
+# totals of `system.usage` from before its sleep. A `PacedLine` for each evaluation follows them.
+_PERIOD, _DUE, _STARTED, _FINISHED, _WANTED, _STOP_AT, _USAGE = range(7)
+_TOTALS, _BLOCKS = 3, _USAGE + 2
+_LINES, _LINE_WORDS = _USAGE + _TOTALS, len(PacedLine._fields)
 
 
 @inlined
@@ -42,7 +44,7 @@ def is_paced(team: Pointer) -> bool:
 @kernel
 def start(team: Pointer, period: int, evaluations: int, steps: int) -> bool:
     """Start a schedule now, with room for a last pass of `steps`. Return False without memory."""
-    words = _TIMES + 2 * (evaluations + steps)
+    words = _LINES + _LINE_WORDS * (evaluations + steps)
     schedule = view(system.allocate(words * layout.WORD), np.int64)
     if is_null(schedule):
         return False
@@ -67,10 +69,13 @@ def wants_more(team: Pointer) -> bool:
 def await_next(team: Pointer) -> None:
     """Sleep until the next evaluation is due."""
     never_inline()
-    schedule, now = _schedule(team), system.clock()
+    schedule = _schedule(team)
+    system.usage(at(schedule, _USAGE))  # Read after the sleep, this would add to the latency.
     schedule[_DUE] += schedule[_PERIOD]
+    now = system.clock()
     while now < schedule[_DUE]:
         system.sleep_until(schedule[_DUE])
+        schedule[_BLOCKS] += 1
         now = system.clock()
     schedule[_STARTED] = now
 
@@ -80,8 +85,11 @@ def note_end(team: Pointer) -> None:
     """Record that the evaluation has just finished."""
     never_inline()
     schedule, now = _schedule(team), system.clock()
-    times = at(schedule, _TIMES + 2 * schedule[_FINISHED])
-    times[0], times[1] = now - schedule[_DUE], now - schedule[_STARTED]
+    line = at(schedule, _LINES + _LINE_WORDS * schedule[_FINISHED])
+    line[0], line[1] = now - schedule[_DUE], now - schedule[_STARTED]
+    system.usage(at(line, 2))
+    for index in range(_TOTALS):
+        line[2 + index] -= schedule[_USAGE + index]
     schedule[_FINISHED] += 1
 
 
@@ -90,5 +98,4 @@ def finish(team: Pointer) -> None:
     """End the schedule, and print the times of each evaluation."""
     schedule, team[thread_pool.SCHEDULE] = _schedule(team), 0
     for index in range(schedule[_FINISHED]):
-        say(text("latency_ns"), schedule[_TIMES + 2 * index])
-        say(text("run_ns"), schedule[_TIMES + 2 * index + 1])
+        say_numbers(text("paced"), at(schedule, _LINES + _LINE_WORDS * index), _LINE_WORDS)

@@ -19,9 +19,9 @@ The host starts a runner with these arguments, in this order:
   waits for a byte on standard input before each, and writes a byte to descriptor 3 after each.
 - DEADLINE: the seconds after which the OS ends the runner.
 - PERIOD, EVALUATIONS: only for a paced run. After its batches, the runner starts an evaluation, or
-  a step of a stream, every PERIOD ns. For each it prints `latency_ns`, from when it was due until
-  it finished, and `run_ns`, from its start. It stops at the end of a pass, when it has run
-  EVALUATIONS, or has taken twice their periods and OVERTIME_NS more.
+  a step of a stream, every PERIOD ns. For each it prints `paced` with the numbers of a
+  `PacedLine`. It stops at the end of a pass, when it has run EVALUATIONS, or has taken twice their
+  periods and OVERTIME_NS more.
 
 The runner prints lines of the form `benchkit: KEY VALUE`, and exits with an `End`. The host ignores
 all other lines.
@@ -31,8 +31,9 @@ all other lines.
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
-VERSION = 3
+VERSION = 4
 PREFIX = "benchkit: "
 PROGRAM, WEIGHTS, CORES, THREADS, SLOT, WARM_UP, MEASURE, BATCHES, DEADLINE, ARGUMENTS = range(10)
 PERIOD, EVALUATIONS, PACED_ARGUMENTS = range(ARGUMENTS, ARGUMENTS + 3)
@@ -64,6 +65,16 @@ class End(IntEnum):
     DEVICE_FAILED = 11
 
 
+class PacedLine(NamedTuple):
+    """The numbers of one paced evaluation. The last three start with the sleep before it."""
+
+    latency_ns: int  # from when it was due until it finished
+    run_ns: int  # from when it started until it finished
+    cpu_ns: int  # the CPU time of the first thread, or 0 if the OS does not tell
+    other_cpu_ns: int  # the CPU time of the process's other threads
+    blocks: int  # how often the first thread slept or blocked, apart from that sleep
+
+
 @dataclass(frozen=True)
 class Transcript:
     """The protocol lines that one process printed, as (key, value) pairs. A key may repeat."""
@@ -90,6 +101,13 @@ class Transcript:
     def numbers(self, key: str) -> list[int]:
         """Return every value of `key` that is an integer, in order."""
         return [int(value) for value in self.texts(key) if _is_integer(value)]
+
+    def rows(self, key: str, length: int) -> list[list[int]]:
+        """Return every value of `key` that consists of this many integers, in order."""
+        rows = (value.split() for value in self.texts(key))
+        return [
+            [*map(int, row)] for row in rows if len(row) == length and all(map(_is_integer, row))
+        ]
 
     def number(self, key: str) -> int | None:
         """Return the last integer value of `key`, or None."""

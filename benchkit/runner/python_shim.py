@@ -20,6 +20,9 @@ from typing import Any
 from benchkit.runner.layout import HUGE_FROM, HUGE_PAGE
 from benchkit.runner.protocol import PREFIX
 
+if sys.platform == "linux":
+    import resource
+
 _INT, _ADDRESS, _TEXT = ctypes.c_int64, ctypes.c_void_p, ctypes.c_char_p
 
 # The C callbacks by name. This dict also keeps them from being garbage collected.
@@ -71,6 +74,20 @@ def bk_sleep_until(nanoseconds: int) -> int:
 def bk_use_cpu_clock() -> int:
     _clocks.append(time.thread_time_ns)
     return 1
+
+
+def usage() -> tuple[int, int, int]:
+    """Return the three totals of `system.usage`, which are 0 except on Linux."""
+    if sys.platform != "linux":
+        return 0, 0, 0
+    cpu = time.thread_time_ns()
+    return cpu, time.process_time_ns() - cpu, resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+
+
+@_exported(_INT, ctypes.POINTER(_INT))
+def bk_usage(numbers: Any) -> int:
+    numbers[0], numbers[1], numbers[2] = usage()
+    return 0
 
 
 @_exported(_INT, _INT, _INT)

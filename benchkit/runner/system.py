@@ -15,6 +15,9 @@ clock = types.ExternalFunction("bk_clock", _INT())
 sleep_until = types.ExternalFunction("bk_sleep_until", _INT(_INT))
 # use_cpu_clock() makes `clock` return the calling thread's CPU time. It returns 1 if it can.
 use_cpu_clock = types.ExternalFunction("bk_use_cpu_clock", _INT())
+# usage(numbers) stores three totals: the CPU time of this thread and that of the process's other
+# threads, in ns, and how often this thread has slept or blocked. Only Linux stores anything.
+usage = types.ExternalFunction("bk_usage", _INT(types.CPointer(_INT)))
 # mark(call, lap) tells the instruction counter (see `counter/`) which call and lap start now. Both
 # are numbered from 1, and call 0 stops the counting. Without that counter, it has no effect.
 mark = types.ExternalFunction("bk_mark", _INT(_INT, _INT))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from benchkit.analysis import tails
-from benchkit.analysis.latencies import Latencies
+from benchkit.analysis.latencies import Evaluation, Latencies, smallest_fraction
 from benchkit.analysis.paired_tails import PairedTail
 from benchkit.config.thresholds import shipped_thresholds
 from benchkit.results.latencies import Histogram, least_evaluations, percentile
@@ -17,10 +17,10 @@ from benchmarks.paced_tails import BOARDS, NAMES, Simulation, values_of
 LIMITS = shipped_thresholds()
 
 
-def steady(period=0.02, seconds=0.001, count=50, stalls=(), stall=0.005, late=()):
+def steady(period=0.02, seconds=0.001, count=50, stalls=(), stall=0.005, late=(), **usage):
     run_times = [seconds + stall * (n in stalls) for n in range(count)]
-    latencies = [each + 0.008 * (n in late) for n, each in enumerate(run_times)]
-    return Latencies.of(period, latencies, run_times)
+    found = [Evaluation(e + 0.008 * (n in late), e, **usage) for n, e in enumerate(run_times)]
+    return Latencies.of(period, found)
 
 
 def test_percentiles_and_histograms_agree_with_numpy():
@@ -50,15 +50,61 @@ def test_a_malformed_histogram_is_left_out(label):
 
 
 def test_an_own_latency_has_the_wait_for_a_long_evaluation_but_not_a_late_wake_up():
-    found = Latencies.of(10, latencies=[9, 26, 18, 10, 3], run_times=[2, 25, 2, 2, 2])
+    found = Latencies.of(10, list(map(Evaluation, [9, 26, 18, 10, 3], [2, 25, 2, 2, 2])))
     assert (found.own, found.wake_ups) == ((2, 25, 17, 9, 2), (7, 1, 1))
 
 
 @pytest.mark.parametrize(
-    ("board", "work"), [("shared", "2 ms in 20 ms"), ("noisy", "0.2 ms in 32 ms")]
+    ("usage", "cores", "own"),
+    [
+        pytest.param({}, 1, 6, id="no CPU time is known"),
+        pytest.param({"cpu_time": 2}, 1, 2, id="another process took the core"),
+        pytest.param({"cpu_time": 7}, 1, 6, id="the sleep took CPU time too"),
+        pytest.param({"cpu_time": 2, "has_blocked": True}, 1, 6, id="it slept"),
+        pytest.param({"cpu_time": 2, "other_cpu_time": 4}, 1, 6, id="its thread took the core"),
+        pytest.param({"cpu_time": 6, "other_cpu_time": 2}, 1, 8, id="its thread delayed it"),
+        pytest.param({"cpu_time": 6, "other_cpu_time": 14}, 1, 9, id="never above the latency"),
+        pytest.param({"cpu_time": 6, "other_cpu_time": 20}, 2, 6, id="a thread spun elsewhere"),
+        pytest.param({"cpu_time": 6, "other_cpu_time": 50}, 2, 9, id="too many threads spun"),
+        pytest.param(
+            {"cpu_time": 0, "other_cpu_time": 6, "has_blocked": True}, 1, 6, id="a thread worked"
+        ),
+    ],
 )
-def test_a_stall_is_caught_and_equal_builds_pass(board, work):
-    row = paced_tails.score(board, work, trials=10)
+def test_an_own_latency_leaves_out_only_what_the_board_has_caused(usage, cores, own):
+    assert Latencies.of(20, [Evaluation(9, 6, **usage)], cores).own == (own,)
+
+
+def test_an_own_latency_lies_between_zero_and_the_latency():
+    dice = random.Random(0)
+    for _ in range(50):
+        found, before = [], 0.0
+        for _ in range(40):
+            late, run_time, *used = (dice.expovariate(1 / 4) for _ in range(4))
+            before = (late if before <= 10 else before - 10) + run_time
+            found.append(Evaluation(before, run_time, *used, dice.random() < 0.2))
+        run = Latencies.of(10, found, dice.choice((1, 2)))
+        assert all(0 < a <= b + 1e-9 for a, b in zip(run.own, run.latencies, strict=True))
+
+
+def test_a_smaller_fraction_of_a_long_p99_counts():
+    found = [smallest_fraction("p99", each) for each in (0, 0.02, 0.04, 1)]
+    assert found == pytest.approx([0.1, 0.1, 0.05, 0.04])
+    assert smallest_fraction("p50", 1) == 0.1
+
+
+@pytest.mark.parametrize(
+    ("board", "work", "known"),
+    [
+        ("shared", "2 ms in 20 ms", 0),
+        ("noisy", "0.2 ms in 32 ms", 0),
+        ("noisy", "2 ms in 20 ms", 1),
+        ("quiet", "25 ms in 33 ms", 1),
+        ("shared", "10 ms in 500 ms", 1),
+    ],
+)
+def test_a_stall_is_caught_and_equal_builds_pass(board, work, known):
+    row = paced_tails.score(board, work, trials=10, known=known)
     assert min(int(row["ab: caught"]), int(row["history: caught"])) >= 9
     assert (row["ab: false"], row["history: false"], row["lasting: false"]) == ("0", "0", "0")
 
@@ -130,6 +176,19 @@ def test_late_wake_ups_on_one_day_are_no_regression_and_are_explained():
     verdict = against_quiet_days(steady(count=1200, late=range(0, 1200, 10)), "p99")
     assert (verdict.status, verdict.value) == ("similar", pytest.approx(0.001))
     assert verdict.note.endswith("they are 1.00 ms and 9.00 ms")
+
+
+@pytest.mark.parametrize(
+    ("how", "status"),
+    [
+        ({"stalls": range(0, 1200, 50), "cpu_time": 0.001}, "similar"),
+        ({"stalls": range(0, 1200, 50), "cpu_time": 0.001, "has_blocked": True}, "regressed"),
+        ({"late": range(0, 1200, 50), "cpu_time": 0.001, "other_cpu_time": 0.01}, "regressed"),
+    ],
+    ids=["another process interrupts", "it waits", "its own thread delays its wake-ups"],
+)
+def test_the_history_tells_the_boards_delays_from_the_codes(how, status):
+    assert against_quiet_days(steady(count=1200, **how), "p99").status == status
 
 
 @pytest.mark.parametrize(("every", "status"), [(600, "similar"), (50, "regressed")])

@@ -9,8 +9,9 @@ import pytest
 
 from benchkit.analysis import gate
 from benchkit.analysis.thresholds import Floor
+from benchkit.benches import paced, runner_kind
 from benchkit.benches.metrics import bench_metrics
-from benchkit.benches.paced import PERIOD_NS, for_bench
+from benchkit.benches.paced import PERIOD_NS, for_bench, latencies_in
 from benchkit.build.bundle import BuiltBench
 from benchkit.common.cache import Blob
 from benchkit.common.errors import InputError
@@ -24,6 +25,7 @@ from benchkit.run.pair import Pair, Samples
 from benchkit.run.paired_bench import PairedBench
 from benchkit.run.paired_metric import Bounds
 from benchkit.run.pairs import TIME_LIMITS
+from benchkit.runner.protocol import Transcript
 from tests.analysis.test_tails import steady
 from tests.history.test_gate import still_wrong
 from tests.support.cli import TINY, run_task
@@ -37,11 +39,12 @@ NOTHING = Blob("0" * 64, 0)
 PLAIN = BuiltBench(BenchName("matmul", "8x8x8", "f32"), "w", 0, NOTHING, NOTHING)
 BENCH = replace(PLAIN, facts={PERIOD_NS: 20 * 10**6})
 P50, P99, MISSED = map(BENCH.name.metric, ("p50", "p99", "missed"))
+AOT = {"mode": "aot"}
 STALLS = range(7, 400, 50)
 
 
-def sample(paced):
-    return Sample((0.001,), 0.01, 0, None, "neon64", 0, paced=paced)
+def sample(latencies):
+    return Sample((0.001,), 0.01, 0, None, "neon64", 0, paced=latencies)
 
 
 def metrics(count=400, **how):
@@ -79,13 +82,29 @@ def test_a_wrong_period_is_refused(tmp_path, entry, value, message):
 
 @pytest.mark.parametrize(
     ("period", "steps", "evaluations"),
-    [(1e-3, 1, 1000), (0.032, 1, 400), (0.032, 70, 420), (0.1, 1, 150), (60, 1, 5)],
+    [(1e-3, 1, 1000), (0.032, 1, 400), (0.032, 70, 420), (0.1, 1, 200), (2, 1, 200), (60, 1, 5)],
 )
 def test_a_sample_has_enough_evaluations_and_time_for_them(period, steps, evaluations):
     time_limits = for_bench(replace(PLAIN, facts={PERIOD_NS: period * 1e9, "steps": steps}), NATIVE)
     assert time_limits.paced_evaluations == evaluations
     assert time_limits.timeout_seconds > NATIVE.timeout_seconds + 2 * period * evaluations
     assert for_bench(PLAIN, NATIVE) == NATIVE
+
+
+@pytest.mark.parametrize(
+    ("core", "lines", "own"),
+    [
+        (0, ["9000 6000 2001 0 0", "9000 6000 2000 0 1"], [2001, 6000]),
+        (0, ["9000 6000 0 0 0", "9000 6000 4000000 0 0"], [6000, 6000]),
+        (0, ["9000 6000 0 0 -1", "9000 6000 0 0 0"], [6000, 6000]),
+        (0, ["9000 6000 2001 0 -1", "9000 6000 7000 500 0"], [6000, 6500]),
+        (-1, ["9000 6000 6001 500 0", "9000 6000 7000", "9000 6000 7000 x 0"], [6000]),
+    ],
+    ids=["exact", "ticks", "no CPU clock", "blocks not counted", "unpinned, and damaged lines"],
+)
+def test_cpu_times_are_used_only_where_the_system_gives_them_exactly(core, lines, own):
+    output = Transcript((("core", str(core)), *(("paced", each) for each in lines)))
+    assert [round(each * 1e9) for each in latencies_in(output, BENCH, 1).own] == own
 
 
 def test_a_percentile_needs_enough_evaluations():
@@ -148,6 +167,54 @@ def test_the_default_deadline_has_time_for_several_passes_of_a_long_stream():
     stream = replace(BENCH, facts={**BENCH.facts, "steps": 1000})
     found = [paced_pairs.default_deadline(60, [each]) for each in (PLAIN, BENCH, stream)]
     assert found == [60, 180, 580]
+
+
+def test_the_default_deadline_has_time_for_a_p99_of_every_bench():
+    found = [paced_pairs.deadline_for(60, e) for e in ([(1, 1)], [(0.05, 1)] * 30, [(60, 1)])]
+    assert found == [2900, 3900, 900]
+
+
+@pytest.fixture
+def stalling(checkout, monkeypatch):
+    """Return a function that commits a bench. Its made-up latencies stall if it is asked to."""
+
+    def latencies(output, bench, cores):
+        if printed := latencies_in(output, bench, cores):
+            stalls = range(7, 400, 10) if printed.period > 100e-6 else ()
+            return steady(count=400 if len(printed) > 10 else 10, stalls=stalls)
+        return None
+
+    def commit(*, stalls):
+        checkout.write("manifests/default.toml", f'{TINY}period = "{100 + stalls} us"\n')
+        return checkout.commit()
+
+    monkeypatch.setattr(runner_kind, "latencies_in", latencies)
+    monkeypatch.setattr(paced_pairs, "LEAST_SECONDS", 0)
+    monkeypatch.setattr(paced_pairs, "_WARM_UP_SECONDS", (0, 0))
+    monkeypatch.chdir(checkout.root)
+    return commit
+
+
+def test_a_base_bundle_judges_a_p99_that_the_samples_are_too_short_for(
+    checkout, stalling, monkeypatch, capsys
+):
+    monkeypatch.setattr(paced, "bench_seconds", lambda period: 10 * period)
+    monkeypatch.setattr(PairedBench, "has_undecided_ratio", False)  # Its times are not made up.
+    stalling(stalls=False)
+    assert run_task("build", **AOT, output="../base") == 0
+    checkout.git("switch", "-qc", "change")
+    stalling(stalls=True)
+    flags = {"compare": True, "base_bundle": "../base", "samples": 1, "no_record": True}
+    assert run_task("bench", **AOT, **flags) == 3
+    assert re.search(r"13x17x19.p99.f32 +regressed +1.00 ms +6.00 ms", capsys.readouterr().out)
+
+
+def test_bisect_finds_the_commit_that_adds_a_stall(stalling, capsys):
+    good, _, culprit, _ = (stalling(stalls=each) for each in (False, False, True, True))
+    assert run_task("bisect", **AOT, metric="matmul.13x17x19.p99.f32", good=good) == 0
+    said = capsys.readouterr().out
+    assert f"The first slow commit is {culprit[:10]}" in said
+    assert "1.00 ms to 6.00 ms: +500.0%" in said
 
 
 def test_a_minimum_threshold_that_is_an_amount_applies_to_the_reading_itself():

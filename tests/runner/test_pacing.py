@@ -1,12 +1,16 @@
 """Paced runs on the real runner and on engines. Only bounds that no load can break are checked."""
 
 import itertools
+import threading
 import time
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
+from benchkit.analysis.latencies import Evaluation
+from benchkit.benches import paced as paced_benches
 from benchkit.benches.net.driver import pacing
 from benchkit.benches.net.driver.engine import Work
 from benchkit.benches.net.engines.onnxruntime import OnnxRuntime
@@ -29,7 +33,8 @@ def paced(evaluations, period=PERIOD):
 
 
 @pytest.mark.parametrize("key", ["local", "cortex-a53", "cortex-a7", "wasm-simd128"])
-def test_each_evaluation_waits_until_it_is_due(key):
+def test_each_evaluation_waits_until_it_is_due(key, monkeypatch):
+    monkeypatch.setattr(paced_benches, "Evaluation", evaluation := Mock(wraps=Evaluation))
     runner = rig(key)
     runner.check(program := doubling(runner).finish())  # The build must not count as waiting.
     started = time.monotonic()
@@ -38,6 +43,29 @@ def test_each_evaluation_waits_until_it_is_due(key):
     assert 1 <= len(found) <= 8
     # An evaluation that started early would have a latency below its run time.
     assert all(0 < own <= each + 1e-9 for own, each in zip(found.own, found.latencies, strict=True))
+    if key != "wasm-simd128":
+        printed = [each.kwargs for each in evaluation.call_args_list]
+        assert 0 < min(each["cpu_time"] for each in printed) < PERIOD
+        assert not all(each["has_blocked"] for each in printed)
+
+
+def test_an_engines_loop_tells_a_sleep_and_another_threads_work_from_its_own():
+    def work():
+        until = time.thread_time() + 0.002
+        while time.thread_time() < until:
+            pass
+
+    def hand_over():
+        (thread := threading.Thread(target=work)).start()
+        thread.join()
+
+    busy, asleep, helped = (
+        pacing.run_paced(None, each, 1, 10**7, 5)
+        for each in (work, lambda: time.sleep(0.002), hand_over)
+    )
+    assert min(each.cpu_ns for each in busy) >= 2 * 10**6
+    assert min(each.blocks for each in busy) <= 0 < max(each.blocks for each in asleep)
+    assert min(each.other_cpu_ns for each in helped) >= 10**6
 
 
 def test_a_late_evaluation_delays_the_next_ones():
@@ -95,7 +123,7 @@ def run_with_times(monkeypatch):
 
 def test_latency_counts_from_when_an_evaluation_was_due(run_with_times):
     found = run_with_times(iter([2, 24, 2, 2, 2]), period=10, evaluations=5)
-    assert found == [(3, 2), (25, 24), (17, 2), (9, 2), (3, 2)]
+    assert [each[:2] for each in found] == [(3, 2), (25, 24), (17, 2), (9, 2), (3, 2)]
 
 
 def test_a_run_that_cannot_keep_up_is_cut_short(run_with_times):

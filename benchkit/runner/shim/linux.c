@@ -64,6 +64,15 @@ int64_t bk_sleep_until(int64_t nanoseconds) { return sleep_until(nanoseconds); }
 
 int64_t bk_use_cpu_clock(void) { return read_clock(clock_id = CLOCK_THREAD_CPUTIME_ID) >= 0; }
 
+int64_t bk_usage(int64_t numbers[3]) {
+    enum { RUSAGE_THREAD = 1, VOLUNTARY_SWITCHES = 16, RUSAGE_WORDS = 18 };
+    long usage[RUSAGE_WORDS];
+    numbers[0] = read_clock(CLOCK_THREAD_CPUTIME_ID);
+    numbers[1] = read_clock(CLOCK_PROCESS_CPUTIME_ID) - numbers[0];
+    numbers[2] = SYS(GETRUSAGE, RUSAGE_THREAD, usage) ? 0 : usage[VOLUNTARY_SWITCHES];
+    return 0;
+}
+
 int64_t bk_mark(int64_t call, int64_t lap) { return SYS(CLOSE, MARK_FILE, call, lap); }
 
 char *bk_allocate(int64_t bytes) {

@@ -3,7 +3,7 @@
 #if defined(__x86_64__)
 enum { READ = 0, WRITE = 1, CLOSE = 3, LSEEK = 8, MMAP = 9, SIGACTION = 13, MADVISE = 28, SETITIMER = 38,
        CLONE = 56, FUTEX = 202, WAIT4 = 61, SET_AFFINITY = 203, GET_AFFINITY = 204, CLOCK_GETTIME = 228,
-       EXIT_GROUP = 231, OPENAT = 257, MINCORE = 27, CLOCK_NANOSLEEP = 230 };
+       EXIT_GROUP = 231, OPENAT = 257, MINCORE = 27, CLOCK_NANOSLEEP = 230, GETRUSAGE = 98 };
 #define ENTRY "xor %ebp, %ebp\nmov %rsp, %rdi\nand $-16, %rsp\ncall enter\n"
 #define REGISTERS(X) X("rdi", "rsi", "rdx", "r10", "r8", "r9", "rax")
 #define THREAD "mov $56, %eax\nsyscall\ntest %eax, %eax\njnz 1f\nmov %rsp, %rdi\ncall enter_thread\n1: ret\n"
@@ -15,7 +15,7 @@ enum { READ = 0, WRITE = 1, CLOSE = 3, LSEEK = 8, MMAP = 9, SIGACTION = 13, MADV
 enum { READ = 3, WRITE = 4, CLOSE = 6, LSEEK = 19, SETITIMER = 104, WAIT4 = 114, CLONE = 120,
        SIGACTION = 174, MMAP = 192, MADVISE = 220, SET_AFFINITY = 241, GET_AFFINITY = 242, EXIT_GROUP = 248,
        FUTEX = 240, CLOCK_GETTIME = 263, OPENAT = 322, MINCORE = 219, CLOCK_GETTIME64 = 403,
-       FUTEX_TIME64 = 422, CLOCK_NANOSLEEP = 265, CLOCK_NANOSLEEP_TIME64 = 407 };
+       FUTEX_TIME64 = 422, CLOCK_NANOSLEEP = 265, CLOCK_NANOSLEEP_TIME64 = 407, GETRUSAGE = 77 };
 #define ENTRY "mov r0, sp\nbic sp, sp, #15\nbl enter\n"
 #define THREAD "mov ip, r7\nmov r7, #120\nsvc 0\nmov r7, ip\ncmp r0, #0\nbxne lr\nmov r0, sp\nbl enter_thread\n"
 #define REGISTERS(X) X("r0", "r1", "r2", "r3", "r4", "r5", "r7")
@@ -27,7 +27,7 @@ enum { READ = 3, WRITE = 4, CLOSE = 6, LSEEK = 19, SETITIMER = 104, WAIT4 = 114,
 enum { OPENAT = 56, CLOSE = 57, LSEEK = 62, READ = 63, WRITE = 64, EXIT_GROUP = 94,
        FUTEX = 98, SETITIMER = 103, CLOCK_GETTIME = 113, SET_AFFINITY = 122, GET_AFFINITY = 123,
        SIGACTION = 134, CLONE = 220, MMAP = 222, MINCORE = 232, MADVISE = 233, WAIT4 = 260,
-       CLOCK_NANOSLEEP = 115 };
+       CLOCK_NANOSLEEP = 115, GETRUSAGE = 165 };
 #define RESULT first
 #define CLOBBERS "memory"
 #if defined(__aarch64__)

@@ -4,7 +4,7 @@
  * the registers. Linux built without CONFIG_COMPAT_32BIT_TIME has only the new form. So the old
  * form is used until Linux refuses it once. 32 bits are enough for the seconds since boot. */
 
-enum { CLOCK_MONOTONIC = 1, CLOCK_THREAD_CPUTIME_ID = 3, TIMER_ABSTIME = 1 };
+enum { CLOCK_MONOTONIC = 1, CLOCK_PROCESS_CPUTIME_ID = 2, CLOCK_THREAD_CPUTIME_ID = 3, TIMER_ABSTIME = 1 };
 enum { FUTEX_WAIT_PRIVATE = 128, FUTEX_WAKE_PRIVATE = 129, ENOSYS = 38 };
 
 /* Returns the nanoseconds on a clock, or -1 if it cannot be read. */

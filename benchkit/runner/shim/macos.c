@@ -70,6 +70,8 @@ int64_t bk_hand_over(void) { return write(3, "x", 1); }
 
 int64_t bk_use_cpu_clock(void) { return 0; }
 
+int64_t bk_usage(int64_t numbers[3]) { return 0; }
+
 int64_t bk_open_counters(int64_t core) { return 0; }
 
 int64_t bk_read_counter(int64_t index) { return -1; }

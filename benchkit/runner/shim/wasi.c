@@ -99,6 +99,8 @@ int64_t bk_hand_over(void) { return 0; }
 
 int64_t bk_use_cpu_clock(void) { return 0; }
 
+int64_t bk_usage(int64_t numbers[3]) { return 0; }
+
 int64_t bk_open_counters(int64_t core) { return 0; }
 
 int64_t bk_read_counter(int64_t index) { return -1; }

@@ -90,9 +90,8 @@ def _say_batches(
 
 def _say_paced(loaded: Engine, run: Callable[[], object], *schedule: int) -> None:
     loaded.poison_outputs()
-    for latency, run_time in run_paced(loaded, run, *schedule):
-        say("latency_ns", latency)
-        say("run_ns", run_time)
+    for each in run_paced(loaded, run, *schedule):
+        say("paced", " ".join(map(str, each)))
 
 
 def _in_segments(
