@@ -158,7 +158,7 @@ class Builder:
         runtimes = target.choice.usual if hardware else [each.runtime for each in benches]
         memory = probe.free_memory if probe else None
         request = BuildRequest(
-            recipe=target.recipe if self.commit else recipe_for(target),
+            recipe=recipe_for(target),
             manifest=self.manifest,
             pattern=self.pattern,
             ladder=self.thread_counts,
