@@ -72,7 +72,7 @@ def merged(samples: Sequence[Sample]) -> Sample:
         by_metric.setdefault(reading.metric, []).append(reading)
     readings = tuple(
         next((each for each in found if each.failure), None)
-        or replace(found[0], value=median(each.value for each in found))
+        or replace(found[0], value=median(each.value for each in found), best=None)
         for found in by_metric.values()
     )
     return replace(samples[-1], batches=(median(e.seconds for e in samples),), readings=readings)

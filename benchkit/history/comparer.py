@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from benchkit.analysis import counts, gate, rule, tails
+from benchkit.analysis import best_figures, counts, gate, rule, tails
 from benchkit.analysis.budgets import check_budgets, drop_judged_elsewhere
 from benchkit.analysis.comparison import (
     PAIRS,
@@ -92,7 +92,8 @@ class Comparer:
         elif paced_reading(name) == WORST:
             verdict = tails.unjudged_worst(values)
         else:
-            verdict = rule.judge(
+            past = window.daily_metrics(name, replace(metric, workload=workload))
+            verdict = best_figures.against_history(name, past, metric, self.limits) or rule.judge(
                 name, values, metric.value, metric.better, self.limits, metric.unit
             )
         if verdict.baseline is None and window.has(name):
@@ -199,8 +200,12 @@ class Comparer:
             # The rule treats a jump in one run as a possible outlier. This jump was accepted, so it
             # is the baseline at once.
             of_paced = tails.judge_against(key, earlier, metric, self.limits, days=1)
-            against_last_run = of_paced or rule.judge(
-                key, [earlier.value], metric.value, metric.better, self.limits, metric.unit
+            against_last_run = (
+                of_paced
+                or best_figures.against_history(key, [earlier], metric, self.limits)
+                or rule.judge(
+                    key, [earlier.value], metric.value, metric.better, self.limits, metric.unit
+                )
             )
             verdict = verdict if rows.is_disturbed(result, metric) else against_last_run
         row = rows.row_of(key, metric, verdict, earlier=earlier)

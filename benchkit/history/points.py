@@ -29,6 +29,7 @@ class _SeriesLabels(msgspec.Struct, frozen=True, gc=False):
     classes: Any = None
     noise: Any = None
     period: Any = None
+    best: Any = None
 
 
 class Point(msgspec.Struct, gc=False):

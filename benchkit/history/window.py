@@ -110,12 +110,15 @@ class HistoryWindow:
 
     def paced_values(self, name: str, metric: Metric) -> list[PacedValue]:
         """Return the value with its noise from the newest run of each day that has one."""
-        found = []
+        found = (PacedValue.of(name, each) for each in self.daily_metrics(name, metric))
+        return [each for each in found if each]
+
+    def daily_metrics(self, name: str, metric: Metric) -> Iterator[Metric]:
+        """Yield the metric of each day's newest run in the same series, oldest first."""
         for runs in self.days:
             points = (e.points[name] for e in runs if e.value(name, metric) is not None)
-            if (point := next(points, None)) and (value := PacedValue.of(name, point.as_metric())):
-                found.append(value)
-        return found
+            if point := next(points, None):
+                yield point.as_metric()
 
     def baseline_source(self, result: Result, last: UsableRun | None = None) -> Baseline | None:
         """Return the commit and the age of the run `last`, or by default of the newest run."""

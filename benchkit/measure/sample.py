@@ -50,6 +50,7 @@ class Reading:
     is_direction_known: bool = True  # if False, `better` is "lower"
     times_the_work: bool = False  # whether it is a speed that the program measured itself
     failure: str | None = None  # why it has no value; `value` is then 0
+    best: float | None = None  # the best figure of a tool's run, such as its fastest repetition
 
 
 @dataclass(frozen=True)

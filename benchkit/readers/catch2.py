@@ -20,6 +20,9 @@ _SECONDS = SECONDS | {"m": 60.0}
 _TIME = r"([0-9.]{1,20}(?:e[-+]?[0-9]+)?) (ns|us|ms|s|m)"
 _MEAN_AND_BOUNDS = re.compile(rf" {_TIME} +{_TIME} +{_TIME} *$")
 _MEAN_ALONE = re.compile(rf"[ 0-9] {_TIME} *$")  # with --benchmark-no-analysis
+# Catch2 indents these sections to align their colons.
+_SECTION = re.compile(r" *\n(?:  (?=\S)| +(?=(?:Given|When|Then|And|And given|And when): ))")
+_EXPECTED_FAILURES = re.compile(r"(?m)^test cases:(?!.*failed(?! as)).*failed as expected")
 _FAILED_CHECK = "its test case has failed."
 
 
@@ -27,11 +30,14 @@ def read(text: str) -> Report:
     """Return each benchmark's mean, named `TEST CASE/SECTION/BENCHMARK`."""
     untitled, *parts = _TITLE.split(_BELOW_HEADING.sub(r"\1", text))
     entries = _tables(untitled, "", 79)
+    # A test with the tag `[!mayfail]` prints its failed checks like any other.
+    are_expected = 0 < len(_EXPECTED_FAILURES.findall(text)) == text.count("\ntest cases:")
     for dashes, lines, body in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
         # A section is indented. Any other line continues a long title.
-        title = re.sub(r" *\n *", " ", re.sub(r" *\n  (?=\S)", "/", lines.strip()))
+        title = re.sub(r" *\n *", " ", _SECTION.sub("/", lines.strip()))
         found = _tables(body, f"{title}/", len(dashes))
-        entries += _as_failed(found, title) if re.search(r"(?m): FAILED: *$", body) else found
+        has_failed = re.search(r"(?m): FAILED: *$", body) and not are_expected
+        entries += _as_failed(found, title) if has_failed else found
     return Report(TOOL, entries)
 
 
@@ -48,7 +54,8 @@ def _tables(text: str, prefix: str, width: int) -> list[Entry]:
     parts, entries = _HEADING.split(text), list[Entry]()
     for is_mean_alone, table in zip(parts[1::2], parts[2::2], strict=True):
         mean = _MEAN_ALONE if is_mean_alone else _MEAN_AND_BOUNDS
-        entries += _rows(table.split("\n")[1:], prefix, width - _FIGURES_WIDTH, mean)
+        lines = table.partition(f"\n{'=' * width}")[0].split("\n")[1:]  # up to the run's summary
+        entries += _rows(lines, prefix, width - _FIGURES_WIDTH, mean)
     return entries
 
 
@@ -71,7 +78,7 @@ def _rows(lines: list[str], prefix: str, name_width: int, mean: re.Pattern[str])
         elif found := mean.search(line):
             entry.add(found[1], _SECONDS[found[2]])
             if mean is _MEAN_AND_BOUNDS:
-                entry.set_interval(found[3], found[5], (_SECONDS[found[4]], _SECONDS[found[6]]))
+                entry.set_best_end(found[3], found[5], (_SECONDS[found[4]], _SECONDS[found[6]]))
         else:
             continue
         yield entry
@@ -107,7 +114,7 @@ def _results_in(element: ElementTree.Element, prefix: str) -> Iterator[Entry]:
             entry.fail("it reported an error.", "" if failed is None else failed.get("message", ""))
         else:
             entry.add(mean.get("value"))
-            entry.set_interval(mean.get("lowerBound"), mean.get("upperBound"))
+            entry.set_best_end(mean.get("lowerBound"), mean.get("upperBound"))
         yield entry
     for child in element:
         if child.tag in ("Section", "BenchmarkResults"):

@@ -48,14 +48,15 @@ def read_any(text: str, *, is_log: bool) -> Report:
 
 def read_harnesses(text: str) -> Report | None:
     """Return the results of every known tool in a text, or None if it has no such tool's output."""
+    text = text.replace("\xa0", " ")  # a log that was copied from a web page has no-break spaces
     found = [(form, each) for each in _documents(text) if (form := json_format_of(each))]
     reports, rest = [_read_documents(found)] if found else [], text
     for printed in (each for each in _TEXT_FORMATS if each.heading.search(text)):
         rest, report = printed.without_own_lines(rest), printed.read(text)
         # A tool may print the same results in two formats, of which the first has more digits.
         same_tool = (each for each in reports if each.tool == report.tool)
-        known = {(entry.model, entry.name) for each in same_tool for entry in each.entries}
-        new = [each for each in report.entries if (each.model, each.name) not in known]
+        known = {entry.key for each in same_tool for entry in each.entries}
+        new = [each for each in report.entries if each.key not in known]
         reports.append(replace(report, entries=new))
     if not reports:
         return None

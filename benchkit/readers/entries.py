@@ -9,6 +9,8 @@ from datetime import UTC, datetime
 from pathlib import PureWindowsPath
 from typing import Any
 
+from benchkit.analysis.best_figures import BETWEEN_PROCESSES
+from benchkit.analysis.samples import MIN_SAMPLES
 from benchkit.results.readings import number
 
 MALFORMED_ENTRY = "its entry is not in the tool's format. Give the tool's output unchanged."
@@ -38,7 +40,10 @@ class Entry:
     # The model that the value is a reading of, if any. The tool's name stands for an unnamed one.
     model: str | None = None
     workload: str | None = None  # a text that changes with the benchmark's own code
-    interval: tuple[float, float] | None = None  # the tool's confidence interval of the value
+    # The best figure that the run supports, such as its fastest repetition. With it, the value is
+    # judged as one process's (see `analysis/best_figures.py`).
+    best: float | None = None
+    remark: str = ""  # what the user should know about the value, only for the terminal
     target: str | None = None
     emulated: bool = False
     # Why the entry has no value. This text is stored, so it never quotes the tool.
@@ -46,6 +51,11 @@ class Entry:
     is_unreadable: bool = False  # whether the text is malformed, rather than the benchmark failed
     skipped: bool = False
     message: str = ""  # the tool's own words about a failure or a skip, only for the terminal
+
+    @property
+    def key(self) -> tuple[str | None, str]:
+        """What is the same in every format of one tool. pytest's table leaves out a test's path."""
+        return self.model, self.name.rpartition("::")[2]
 
     def fail(self, reason: str, output: object = "", *, is_unreadable: bool = False) -> None:
         """Mark the entry as having no value. Only the first reason is kept."""
@@ -60,11 +70,33 @@ class Entry:
         except (ValueError, OverflowError):
             self.fail("its value is not a number. Correct it.", value, is_unreadable=True)
 
-    def set_interval(self, low: object, high: object, scales: tuple[float, float] = (1, 1)) -> None:
-        """Set the confidence interval, unless its ends are not two finite numbers in order."""
+    def set_best(self, figure: float) -> None:
+        """Set the best figure, unless it is not a positive and finite number."""
+        self.best = figure if 0 < figure < math.inf else None
+
+    def set_best_end(self, low: object, high: object, scales: tuple[float, float] = (1, 1)) -> None:
+        """Set the best figure to the low end of an interval, if that holds the only value."""
         with suppress(ValueError, OverflowError):
             ends = number(low) * scales[0], number(high) * scales[1]
-            self.interval = ends if 0 <= ends[0] <= ends[1] < math.inf else None
+            if self.values and ends[0] <= self.values[0] <= ends[1]:
+                self.set_best(ends[0])
+
+    def set_best_sample(self, *, is_rate: bool) -> None:
+        """Set the best figure from the values, if there are enough to show any noise.
+
+        It is the best of up to five values. With more, a sixth of them are better still, so that
+        the figure does not depend on how many there are.
+        """
+        if (count := len(self.values)) >= MIN_SAMPLES:
+            self.set_best(sorted(self.values, reverse=is_rate)[count // 6])
+
+    def set_best_median(self, spread: float) -> None:
+        """Make the only value, a median, its own best figure, if its run was steady.
+
+        `spread` is how far above the median the run's slower samples lie, in the same unit.
+        """
+        if self.values and 0 <= spread <= BETWEEN_PROCESSES * self.values[0]:
+            self.set_best(self.values[0])
 
 
 @dataclass

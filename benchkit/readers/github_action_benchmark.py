@@ -92,4 +92,4 @@ def _go_entries(benches: list[Bench]) -> list[Entry]:
         previous, words = name, [bench.get("value"), *str(bench.get("unit", "")).split()]
         columns = [(value, str(unit)) for value, unit in zip(words[::2], words[1::2], strict=False)]
         found.add(parts[2] or str(blocks[name]), name, columns or [(None, "ns/op")])
-    return found.entries + others
+    return found.finished() + others

@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from benchkit.readers.entries import CUT_SHORT, Entry, Report, TextFormat
 from benchkit.results.readings import SECONDS
+from benchkit.results.units import HIGHER, meaning_of
 
 TOOL = "go test -bench"
 _NAME = r"Benchmark(?![a-z])\S{0,2000}"
@@ -40,6 +41,19 @@ class Benchmarks:
     @property
     def entries(self) -> list[Entry]:
         return list(self._entries.values())
+
+    def finished(self) -> list[Entry]:
+        """Return the entries, with the best figure of each time and rate, and with short tags.
+
+        A tag is the last part of the package's path, if that tells the entries of its name apart.
+        """
+        short = {e: re.sub(r"\W", "_", e[0].rpartition("/")[2]) for e in self._entries}
+        uses = Counter((tag, name) for (_, name), tag in short.items())
+        for key, each in self._entries.items():
+            each.tag = short[key] if uses[short[key], each.name] == 1 else each.tag
+            if (meaning := meaning_of("", each.unit)).is_speed:
+                each.set_best_sample(is_rate=meaning.better == HIGHER)
+        return self.entries
 
     def entry(self, package: str, name: str, unit: str = "ns/op") -> Entry:
         """Return the entry for one column of a benchmark, which is created if it is new."""
@@ -95,7 +109,7 @@ def read(text: str) -> Report:
                 running = None
     if running:
         found.entry(package, running).fail(CUT_SHORT)
-    return Report(TOOL, found.entries)
+    return Report(TOOL, found.finished())
 
 
 def _columns(line: str) -> list[Column]:

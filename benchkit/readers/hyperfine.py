@@ -1,10 +1,26 @@
-"""Reads what hyperfine's `--export-json` writes."""
+"""Reads what hyperfine prints, and what its `--export-json` writes."""
 
+import re
 from typing import Any
 
-from benchkit.readers.entries import MALFORMED_ENTRY, Entry, JsonFormat, Report, name_in, nameless
+from benchkit.readers.entries import (
+    CUT_SHORT,
+    MALFORMED_ENTRY,
+    Entry,
+    JsonFormat,
+    Report,
+    TextFormat,
+    name_in,
+    nameless,
+)
+from benchkit.results.readings import SECONDS
 
 TOOL = "hyperfine"
+_TIME = rf"([0-9.]+) ({'|'.join(SECONDS)})\b"
+_MEAN = re.compile(rf"(?m)^ +Time \((?:mean|abs) .{{1,8}}\): +{_TIME}")
+_RANGE = re.compile(rf"(?m)^ +Range \(min .{{1,8}}\): +{_TIME} \S+ +{_TIME}")
+_COMMAND = re.compile(r"(?m)^Benchmark #?[0-9]+: (\S.*)")
+_FAILED = "the command failed in some runs."
 
 
 def read(document: dict[str, Any]) -> Report:
@@ -24,11 +40,30 @@ def _entry(result: Any, count: int) -> Entry:
     if not (isinstance(statuses, list) and isinstance(times, list) and times):
         entry.fail(MALFORMED_ENTRY, is_unreadable=True)
     elif any(status != 0 for status in statuses):
-        entry.fail("the command failed in some runs.")
+        entry.fail(_FAILED)
     else:
         for each in times:
             entry.add(each)
     return entry
+
+
+def read_printed(text: str) -> Report:
+    """Return each command's mean wall time, which has fewer digits than the JSON."""
+    _, *parts = _COMMAND.split(text)
+    entries = []
+    for name, lines in zip(parts[::2], parts[1::2], strict=True):
+        entries.append(entry := Entry(name.strip(), unit="s", is_command_line=True))
+        if "non-zero exit code" in lines:
+            entry.fail(_FAILED)
+        if not (mean := _MEAN.search(lines)):
+            entry.fail(CUT_SHORT)
+            continue
+        entry.add(mean[1], SECONDS[mean[2]])
+        if 0 in entry.values:
+            entry.fail("its time is rounded to 0. Give --export-json.")
+        if ends := _RANGE.search(lines):
+            entry.set_best_end(ends[1], ends[3], (SECONDS[ends[2]], SECONDS[ends[4]]))
+    return Report(TOOL, entries)
 
 
 def _matches(document: dict[str, Any]) -> bool:
@@ -38,4 +73,7 @@ def _matches(document: dict[str, Any]) -> bool:
 
 _START = r'"results"\s*:\s*\[\s*\{\s*"command"'
 # hyperfine writes all of its results again after each command.
-FORMATS = (JsonFormat(TOOL, _START, _matches, read, repeats_entries=True),)
+FORMATS = (
+    JsonFormat(TOOL, _START, _matches, read, repeats_entries=True),
+    TextFormat(_MEAN, read_printed, lambda text: _COMMAND.sub("", text)),
+)

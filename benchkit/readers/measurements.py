@@ -47,6 +47,7 @@ def _combined(entries: Sequence[Entry], secrets: list[str]) -> tuple[Entry, Mean
     meanings = [meaning_of(each.name, each.unit, better) for each in entries]
     for entry, meaning in zip(entries, meanings, strict=True):
         combined.values += (value * meaning.scale for value in entry.values)
+    combined.best = combined.best and combined.best * meanings[0].scale
     if len({each.unit for each in meanings}) > 1:
         combined.fail("it is given in several units. Use one unit.")
     elif len(stated) > 1:

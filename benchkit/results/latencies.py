@@ -36,13 +36,16 @@ def with_reading(metric: str, reading: str) -> str:
 
 
 def least_evaluations(reading: str) -> int:
-    """Return how many evaluations a reading needs: 5 for p50, and 299 for p99.
+    """Return how many evaluations a reading needs: 5 for p50, and 299 for p99."""
+    return evaluations_for(PERCENTILES[reading]) if reading in PERCENTILES else 1
+
+
+def evaluations_for(fraction: float) -> int:
+    """Return how many evaluations a percentile needs. For p99, the fraction is 0.99.
 
     With that many, the slowest of them lies above the true percentile with a chance of 95%.
     """
-    if reading not in PERCENTILES:
-        return 1
-    return math.ceil(math.log(1 - _CONFIDENCE) / math.log(PERCENTILES[reading]))
+    return math.ceil(math.log(1 - _CONFIDENCE) / math.log(fraction))
 
 
 def percentile(values: Sequence[float], fraction: float) -> float:

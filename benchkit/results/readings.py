@@ -1,7 +1,7 @@
 """Derives a metric's unit and better direction from its name, and whether it is a speed metric.
 
 A speed metric is a bench's run time or rate, or the instruction count that is judged in their place
-under an emulator. Memory, sizes and load times are secondary metrics.
+under an emulator. Memory, sizes, load times and other tools' percentiles are secondary metrics.
 """
 
 import re
@@ -20,6 +20,7 @@ _OTHER_TIME = re.compile(
     r"(?:^|\.)(?:time_to_|check_time(?:\.|$))|^bundle\.(bench_run|compile_)time"
     r"|^command\.[^.]+\.(wall|cpu)_time\."
 )
+_TAIL = re.compile(r"(?:latency|gpu_compute_time)_tail_p\d\d(?:_\d+)?(?:[.#]|$)")
 _PASSED = re.compile(r"command\.[^.]+\.passed\.")
 
 
@@ -67,6 +68,11 @@ def count_name(metric: str) -> str | None:
     return f"{kind}.{name}.{INSTRUCTIONS}{f'_{reading}' if has_length else ''}.{variant}"
 
 
+def tail_name(reading: str, percent: float) -> str:
+    """Return the name of a percentile that another tool gave, such as `latency_tail_p99_9`."""
+    return f"{reading}_tail_p{percent:.12g}".replace(".", "_")
+
+
 def better_of(metric: str) -> str:
     """Return "higher" for a language model's rates, and "lower" for every other name."""
     metric = long_runs.without_moment(metric)
@@ -100,7 +106,8 @@ def is_secondary(metric: str) -> bool:
         return False
     if long_runs.is_circumstance(metric) or (reading == WORST and paced_reading(metric)):
         return True
-    return bool(_BYTES.search(metric) or _OTHER_TIME.search(metric) or _PASSED.match(metric))
+    is_other_time = _OTHER_TIME.search(metric) or _TAIL.search(metric)
+    return bool(_BYTES.search(metric) or is_other_time or _PASSED.match(metric))
 
 
 def is_speed(metric: str, unit: str) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from benchkit.analysis.best_figures import BEST
 from benchkit.analysis.comparison import Comparison
 from benchkit.analysis.latencies import NOISE
 from benchkit.boards.access import Access
@@ -66,7 +67,7 @@ class HistoryCheck:
         assert self._window is not None
         # The other labels are left out. With them, a disturbed value (one from a hot or busy board)
         # would be unjudged and not be measured again, although it needs that most.
-        labels = {key: each for key, each in metric.labels.items() if key == NOISE}
+        labels = {key: each for key, each in metric.labels.items() if key in (NOISE, BEST)}
         metric = replace(metric, labels=labels)
         return self.comparer.verdict(self._window, run, name, metric).status
 

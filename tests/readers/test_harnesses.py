@@ -1,12 +1,14 @@
 """The text that Go, Rust, Catch2 and the inference engines print, written here by hand."""
 
+import csv
+import io
 import json
 import random
 import re
 
 import pytest
 
-from benchkit.analysis.gate import PROBABLY_SLOWER, SLOWER, concern
+from benchkit.analysis.gate import SLOWER, concern
 from benchkit.benches.command.bench import Invocation, MetricRule
 from benchkit.benches.command.printed import read_printed
 from benchkit.benches.command.readings import readings_of
@@ -69,6 +71,20 @@ TRTEXEC = """&&&& RUNNING TensorRT.trtexec [TensorRT v100300] # trtexec --onnx=/
 [10/14/2025-22:31:19] [I] GPU Compute Time: min = 4 ms, max = 9 ms, mean = 6 ms, median = 5 ms
 &&&& PASSED TensorRT.trtexec [TensorRT v100300] # trtexec --onnx=/m/yolo.v8.onnx
 """
+HYPERFINE = """Benchmark 1: sleep 1
+  Time (mean \u00b1 \u03c3):      1.003 s \u00b1  0.001 s    [User: 0.002 s, System: 0.001 s]
+  Range (min \u2026 max):    1.002 s \u2026  1.004 s    10 runs
+
+Benchmark 2: ls
+  Time (abs \u2261):        850.5 \u00b5s               [User: 0.2 ms, System: 0.0 ms]
+"""
+PYTEST = f"""{RULE}
+Name (time in us)         Min              Median            OPS (Kops/s)        Rounds
+{RULE}
+test_a[x 1]            2.0000 (1.0)        2.5000 (1.0)        400.0 (1.0)          12
+test_b             1,100.0000 (>1000.0)  1,200.0000 (480.0)      0.8 (0.00)          5
+{RULE}
+"""
 
 
 def llama_row(**keys):
@@ -95,11 +111,13 @@ OUTPUTS = {
     "go": GO,
     "libtest": LIBTEST,
     "criterion": CRITERION,
-    "catch2": catch2("sums", *catch2_rows("small", "3 us")),
+    "catch2": catch2("sums", *catch2_rows("small", "3 us")) + f"{'=' * 79}\n",
     "catch2 xml": CATCH2_XML,
     "llama-bench": json.dumps([llama_row(), llama_row(n_prompt=0, n_gen=8)], indent=2),
     "onnxruntime": ONNX_RUNTIME,
     "trtexec": TRTEXEC,
+    "hyperfine": HYPERFINE,
+    "pytest-benchmark": PYTEST,
 }
 
 
@@ -159,6 +177,14 @@ def test_a_go_benchmark_or_package_without_a_result_has_failed(values, ending, n
     assert values(GO + ending) == values(GO) | {name: None}
 
 
+def test_go_names_a_package_by_the_end_of_its_path_if_that_is_enough(values):
+    def names(*packages):
+        return list(values("".join(f"pkg: {e}\nBenchmarkA \t9\t 1 ns/op\n" for e in packages)))
+
+    assert names("example.com/a/db", "example.com/a/web") == ["BenchmarkA#db", "BenchmarkA#web"]
+    assert len(set(names("example.com/a/db", "example.com/b/db"))) == 2
+
+
 def test_libtest(values):
     assert values(LIBTEST) == {"m::sum": 1310.5e-9, "m::loud": 5e-9}
     again = "test m::sum ... bench: 2 ns/iter (+/- 0)\ntest bad ... FAILED\ntest cut ... "
@@ -169,6 +195,8 @@ def test_libtest(values):
         "bad": None,
         "cut": None,
     }
+    terse = "iFtest a ... bench: 2 ns/iter (+/- 0)\ntest result: FAILED. 0 passed; 1 failed"
+    assert values(terse) == {"a": 2e-9, "libtest": None}
     events = '{ "type": "bench", "name": "a", "median": 7.5 }\n'
     events += '{ "type": "test", "name": "b", "event": "failed" }'
     assert values(events) == {"a": 7.5e-9, "b": None}
@@ -204,16 +232,58 @@ def test_the_times_of_a_failed_catch2_test_do_not_count(values):
     assert values(CATCH2_XML.replace("true", "false")) == {"a & b/deep/sum": None}
 
 
+def test_catch2_with_scenarios_and_expected_failures(values):
+    text = catch2("Scenario: a\n      Given: b\n       When: c", *catch2_rows("d", "1 us"))
+    text += "c.cpp:5: FAILED:\n\ntest cases: 3 | 1 passed | {}1 failed as expected\n"
+    name = "Scenario: a/Given: b/When: c/d"
+    assert [values(text.format(e))[name] for e in ("", "1 failed | ")] == [1e-6, None]
+
+
 def test_llama_bench_names_the_model_the_test_and_the_settings_that_vary(values, from_command):
     rows = [llama_row(), llama_row(n_threads=4, avg_ts=300), llama_row(n_gen=4, n_depth=8)]
     expected = {"tiny.pp16#n_threads=1": 80, "tiny.pp16#n_threads=4": 300, "tiny.pp16_tg4_d8": 80}
     for text in (json.dumps(rows, sort_keys=True), "\n".join(map(json.dumps, rows))):
         assert values(text) == expected
+    switches = [llama_row(flash_attn=each) for each in (False, True)]
+    assert list(values(switches)) == ["tiny.pp16#flash_attn=0", "tiny.pp16#flash_attn=1"]
     assert values(json.dumps(llama_row())) == {"tiny.pp16": 80}
     assert values(OUTPUTS["llama-bench"].removesuffix("]"))["llama_bench"] is None
     assert list(from_command(OUTPUTS["llama-bench"])) == ["pp16", "tg8"]
     two_models = [llama_row(), llama_row(model_filename=r"C:\m\big.gguf")]
     assert list(from_command(two_models)) == ["tiny_pp16", "big_pp16"]
+
+
+def test_output_that_another_program_has_saved_again(values):
+    row = llama_row(cpu_info="a, b")
+    for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_ALL):
+        csv.writer(file := io.StringIO(), quoting=quoting).writerows([row, row.values()])
+        assert values(file.getvalue()) == {"tiny.pp16": 80}
+    for text in OUTPUTS.values():
+        assert values(text.replace(" ", "\xa0")) == values(text)
+
+
+def test_an_error_of_llama_bench_is_a_failure_in_every_format(values):
+    error = "\nmain: error: failed to load model 'm'"
+    for text in (json.dumps(llama_row()), f"[\n{json.dumps(llama_row())}"):
+        assert values(text + error) == {"tiny.pp16": 80, "llama_bench": None}
+
+
+def test_the_printed_results_of_hyperfine_and_pytest_benchmark(values):
+    assert values(HYPERFINE) == {"sleep 1": 1.003, "ls": 850.5e-6}
+    ending = "  Warning: Ignoring non-zero exit code.\nBenchmark 3: cut\n"
+    assert values(HYPERFINE + ending) == {"sleep 1": 1.003, "ls": None, "cut": None}
+    assert values(PYTEST) == {"test_a[x 1]": 2.5e-6, "test_b": 1.2e-3}
+    assert values(f"{PYTEST}FAILED t.py::T::test_b - assert 0")["test_b"] is None
+    assert set(values(PYTEST.replace("Median", "Max")).values()) == {None}
+    tests = [{"fullname": f"t.py::{e}", "stats": {"median": 1}} for e in ("test_a[x 1]", "test_b")]
+    document = json.dumps({"benchmarks": tests})
+    assert values(PYTEST + document) == values(document)
+
+
+def test_a_log_line_amid_a_tools_output_is_not_a_metric_of_the_file(values, capsys):
+    own = 'rows 2000\nsetup 5 ms\n{"metric": "n", "value": 3, "better": "lower"}\n'
+    assert values(GO + own) == values(GO) | {"setup": 0.005, "n": 3}
+    assert "'rows' are not read" in capsys.readouterr().err
 
 
 def test_onnxruntime_perf_test(values):
@@ -291,38 +361,6 @@ def verdicts(tmp_path):
     """Return a function that gives each row of `diff` as its status and its gate failure."""
     policy = read_policy(Project(tmp_path), None)
     return lambda *results: [(each.status, concern(each)) for each in diff(*results, policy).rows]
-
-
-def test_a_change_within_the_tools_own_intervals_is_not_called_certain(from_file, verdicts):
-    def catch2_run(figures):
-        return from_file(catch2("sums", ("a", "5  16  154 us"), ("", figures)))
-
-    def xml_run(*figures):
-        mean = 'value="{}" lowerBound="{}" upperBound="{}"'.format(*figures)
-        return from_file(CATCH2_XML.replace('value="1500"', mean))
-
-    def criterion_run(figures):
-        return from_file(f"sum    time:   [{figures}]")
-
-    quiet = catch2_run("2 us  990 ns  2.5 us")
-    assert quiet.metrics["sums/a"].value == pytest.approx(2e-6)
-    assert quiet.metrics["sums/a"].labels == {"interval": pytest.approx([990e-9, 2.5e-6])}
-    for before, noisy, slower in (
-        (quiet, catch2_run("4 us  2.1 us  1 ms"), catch2_run("4 us  3 us  5 us")),
-        (xml_run(2, 1, 2.5), xml_run(4, 2.1, 9), xml_run(4, 3, 5)),
-        tuple(map(criterion_run, ("1 ms 2 ms 3 ms", "900 us 4 ms 9 ms", "3.5 ms 4 ms 5 ms"))),
-    ):
-        assert verdicts(before, noisy) == [("unjudged", PROBABLY_SLOWER)]
-        assert verdicts(noisy, before) == [("unjudged", None)]
-        assert verdicts(before, slower) == [("regressed", SLOWER)]
-
-
-def test_the_repetitions_of_llama_bench_show_a_small_slowdown(from_file, verdicts):
-    before, after = (
-        from_file([llama_row(avg_ts=rate, samples_ts=[rate + n for n in (-1, 0, 1)])])
-        for rate in (100, 90)
-    )
-    assert verdicts(before, after) == [("regressed", SLOWER)]
 
 
 def test_allocations_may_fall_to_zero_but_not_rise_from_it(from_file, verdicts):

@@ -69,7 +69,7 @@ def test_catch2(from_file, tmp_path):
         assert [each.name for each in result.failed] == ["wrong/sleep"]
 
 
-@pytest.mark.parametrize("form", ["jsonl", "csv", "md"])
+@pytest.mark.parametrize("form", ["jsonl", "csv", "md", "sql"])
 def test_llama_bench(from_file, tmp_path, form):
     model = Tiny().write(tmp_path / "tiny.gguf")
     flags = "-m", model, "-t", 1, "-r", 1, "-p", 8, "-n", 0, "-pg", "4,2", "-d", "0,4", "-b", "8,16"

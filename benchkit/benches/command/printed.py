@@ -176,7 +176,8 @@ def _add(printed: Printed, found: Measurement, times_the_work: bool) -> None:
         if entry.message:
             printed.remarks.append(f"{found.metric} failed, and the output has {entry.message!r}")
     elif entry.values:
-        printed.readings.append(replace(reading, value=median(entry.values)))
+        printed.readings.append(replace(reading, value=median(entry.values), best=entry.best))
+        printed.remarks += [f"{found.metric}: {entry.remark}"] if entry.remark else []
     else:
         saying = f", saying {entry.message!r}" if entry.message else ""
         printed.remarks.append(f"it skipped {found.metric}{saying}")

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from benchkit.analysis.best_figures import BEST
 from benchkit.benches.command.bench import Invocation
 from benchkit.benches.command.printed import OWN_READINGS, PASSED
 from benchkit.benches.readings import OWN_TOOLCHAIN, relative_half_range
@@ -69,6 +70,8 @@ def command_metrics(
         median, all_labels = statistics.median(values), dict(common)
         if not first.is_direction_known:
             all_labels |= UNKNOWN_DIRECTION
+        if len(bests := [each.best for each in readings if each.best]) == len(values):
+            all_labels[BEST] = statistics.median(bests)
         if len(values) > 1 and median > 0:
             all_labels["spread"] = round(relative_half_range(values), 5)
         found[name] = Metric(median, first.unit, first.better, values, bench.workload, all_labels)

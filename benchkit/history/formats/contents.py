@@ -14,6 +14,7 @@ from benchkit.readers import asv, detection, lines
 from benchkit.readers.entries import CutShortError, Entry, Report
 from benchkit.readers.measurements import NOT_FINITE
 from benchkit.results.result import FORMAT, Result
+from benchkit.results.units import meaning_of
 
 _LOG_SUFFIXES = ("", ".txt", ".log", ".out", ".stdout", ".bench", ".xml", ".csv", ".md", ".ndjson")
 
@@ -70,10 +71,27 @@ def read_log(path: Path) -> Report:
 
 
 def _harnesses(text: str, path: Path) -> Report | None:
+    """Return the results of the known tools in a text, or None if it has no such tool's output."""
     try:
-        return detection.read_harnesses(text)
+        report = detection.read_harnesses(text)
     except CutShortError as error:
         raise _cut_short(path, error) from None
+    if report and (logged := dict.fromkeys(e.name for e in report.entries if _is_logged(e))):
+        console.notice(
+            f"{path}: the lines of {', '.join(logged)[:200]!r} are not read, as they have no unit. "
+            'To store one, print {"metric": "name", "value": 1.5, "better": "lower"}.'
+        )
+        report.entries = [each for each in report.entries if not _is_logged(each)]
+    return report
+
+
+def _is_logged(entry: Entry) -> bool:
+    """Return whether a line amid a tool's output is probably a log's, as `rows 2000` is.
+
+    Such a number often follows the count of iterations, and so differs between equal builds.
+    """
+    has_meaning = entry.unit or entry.better or meaning_of(entry.name).better
+    return entry.is_line and not (has_meaning or entry.message.startswith("{"))
 
 
 def _asv_units(path: Path) -> dict[str, str]:

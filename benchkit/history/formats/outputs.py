@@ -22,7 +22,7 @@ class Output:
     def names(self) -> set[tuple[str, str | None, str]]:
         """The tool, the model and the name of each benchmark."""
         entries = (each for each in self.report.entries if not each.is_line)
-        return {(self.report.tool, each.model, each.name) for each in entries}
+        return {(self.report.tool, *each.key) for each in entries}
 
 
 def without_repeats(outputs: Sequence[Output]) -> list[Output]:

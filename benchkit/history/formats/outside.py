@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from statistics import median
 
+from benchkit.analysis.best_figures import BEST
 from benchkit.common import cache, console
 from benchkit.history.layout import target_for
 from benchkit.readers.entries import Entry, Report
@@ -58,14 +59,14 @@ def _values_of(report: Report, device: str | None) -> OutsideValues:
         entry = each.entry
         if entry.message:
             console.notice(f"{each.metric}: the file has {entry.message!r}")
+        if entry.remark:
+            console.notice(f"{each.metric}: {entry.remark}")
         if entry.failure:
             found.failed.append(problem := Problem(each.metric, entry.failure))
             found.unreadable += [problem] if entry.is_unreadable else []
         elif entry.values:
             metric = metric_of(median(entry.values), each.meaning, entry.values)
-            labels = dict(metric.labels)
-            if entry.interval:
-                labels["interval"] = [end * each.meaning.scale for end in entry.interval]
+            labels = {**metric.labels, **({BEST: entry.best} if entry.best else {})}
             found.metrics[each.metric] = replace(metric, workload=entry.workload, labels=labels)
         else:
             found.skipped.append(Problem(each.metric, f"{report.tool} skipped it"))
