@@ -11,9 +11,8 @@ from dataclasses import replace
 from statistics import median
 
 from benchkit.analysis import rule
-from benchkit.analysis.tails import PacedVerdict
 from benchkit.analysis.thresholds import Thresholds
-from benchkit.analysis.verdict import IMPROVED, SIMILAR, Verdict
+from benchkit.analysis.verdict import IMPROVED, SIMILAR, ShownVerdict, Verdict
 from benchkit.results.figures import quantity
 from benchkit.results.result import Metric
 
@@ -125,4 +124,4 @@ def _shown(verdict: Verdict, before: float, after: Metric) -> Verdict:
         return replace(verdict, baseline=before)
     old, new = (quantity(each, after.unit) for each in (before, after.value))
     note = f"its figures are the best of each run. With the runs' noise, they are {old} and {new}"
-    return PacedVerdict(verdict.status, verdict.baseline, threshold, verdict.reason, best, note)
+    return ShownVerdict(verdict.status, verdict.baseline, threshold, verdict.reason, best, note)

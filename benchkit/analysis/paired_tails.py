@@ -19,8 +19,8 @@ from benchkit.analysis.latencies import (
     steady_value,
     value_of,
 )
-from benchkit.analysis.tails import PacedVerdict, Values, verdict_on
-from benchkit.analysis.verdict import IMPROVED, REGRESSED, SIMILAR, UNJUDGED
+from benchkit.analysis.tails import Values, verdict_on
+from benchkit.analysis.verdict import IMPROVED, REGRESSED, SIMILAR, UNJUDGED, ShownVerdict
 from benchkit.results.latencies import MISSED, P50, P99, least_evaluations, paced_reading
 
 # The length of a stall is unknown, so the wealth is shared among bettors with different limits. The
@@ -169,7 +169,7 @@ class PairedTail:
         is_clear = self.pairs >= _LEAST_PAIRS and max(faster, slower) < _SUSPECTED
         return SIMILAR if is_clear and all(map(self._own.rules_out, (0, 1))) else None
 
-    def verdict(self, why_undecided: str) -> PacedVerdict:
+    def verdict(self, why_undecided: str) -> ShownVerdict:
         """Return the verdict. An undecided one has a threshold only if it is probably slower."""
         status, side = self.status, int(self.status != IMPROVED)
         is_probable = self._strongest(side).wealth(side) >= _PROBABLE * self._enough_wealth

@@ -5,7 +5,7 @@ is raised by what chance and the board's interruptions can add to that value.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import median
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from benchkit.analysis import rule
 from benchkit.analysis.lasting_slowdowns import lasting_change
 from benchkit.analysis.latencies import NOISE, SMALLEST_CHANGE, Noise, smallest_fraction
 from benchkit.analysis.thresholds import Floor, Thresholds
-from benchkit.analysis.verdict import REGRESSED, UNJUDGED, Verdict
+from benchkit.analysis.verdict import REGRESSED, UNJUDGED, ShownVerdict, Verdict
 from benchkit.results.figures import quantity
 from benchkit.results.latencies import MISSED, WORST, paced_reading
 from benchkit.results.readings import unit_of
@@ -44,17 +44,9 @@ class PacedValue(NamedTuple):
         return _tidy(self.value - self.noise.board)
 
 
-@dataclass(frozen=True)
-class PacedVerdict(Verdict):
-    """A verdict with the value to show beside its baseline, and a remark on the two."""
-
-    value: float = 0.0
-    note: str = ""
-
-
 def verdict_on(
     metric: str, status: str, reason: str, measured: Values, own: Values, smallest: float
-) -> PacedVerdict:
+) -> ShownVerdict:
     """Return a verdict with the figures to show. `smallest` is the threshold, as an amount.
 
     The measured figures are shown, unless late wake-ups make them contradict the own figures.
@@ -65,7 +57,7 @@ def verdict_on(
         old, new = (quantity(each, unit_of(metric)) for each in measured)
         note = f"its figures leave out the board's noise. With it, they are {old} and {new}"
         (before, after), limit = own, smallest
-    return PacedVerdict(status, before, limit / before if before else None, reason, after, note)
+    return ShownVerdict(status, before, limit / before if before else None, reason, after, note)
 
 
 def _direction(values: Values, smallest: float) -> int:
@@ -115,7 +107,7 @@ def unjudged_worst(history: Sequence[float | None]) -> Verdict:
 
 def lasting_rise(
     metric: str, days: Sequence[PacedValue], limits: Thresholds
-) -> tuple[PacedVerdict, int] | None:
+) -> tuple[ShownVerdict, int] | None:
     """Return the verdict and the index of the last good day, if the last days are still worse."""
     if not days:
         return None

@@ -13,3 +13,11 @@ class Verdict:
     baseline: float | None  # the value that it was compared with, in the metric's unit
     threshold: float | None  # the smallest change that counts, as a fraction of the baseline
     reason: str
+
+
+@dataclass(frozen=True)
+class ShownVerdict(Verdict):
+    """A verdict with the value to show beside its baseline, and a remark on the two."""
+
+    value: float = 0.0
+    note: str = ""

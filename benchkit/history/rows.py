@@ -8,9 +8,8 @@ import msgspec
 
 from benchkit.analysis.budgets import check_budgets
 from benchkit.analysis.comparison import HISTORY, PAIRS, REPEATS, BenchProblem, BoardComparison, Row
-from benchkit.analysis.tails import PacedVerdict
 from benchkit.analysis.thresholds import Thresholds
-from benchkit.analysis.verdict import IMPROVED, REGRESSED, SIMILAR, UNJUDGED, Verdict
+from benchkit.analysis.verdict import IMPROVED, REGRESSED, SIMILAR, UNJUDGED, ShownVerdict, Verdict
 from benchkit.config.renames import Renames
 from benchkit.history import breakdowns
 from benchkit.history.budget_changes import weakened_budgets
@@ -97,7 +96,7 @@ def row_of(
     engine = engine_change(earlier and earlier.labels.get("engine"), metric.labels.get("engine"))
     notes = [_NEW_WORKLOAD * (len(workloads) > 1), engine] if verdict.baseline is not None else []
     after = metric.value
-    if isinstance(verdict, PacedVerdict):
+    if isinstance(verdict, ShownVerdict):
         after, notes = verdict.value, [*notes, verdict.note]
     notes += [remark_on(metric)] if verdict.status in (REGRESSED, IMPROVED) else []
     row = Row(

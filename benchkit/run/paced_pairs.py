@@ -7,8 +7,8 @@ from typing import Any
 
 from benchkit.analysis.latencies import SMALLEST_CHANGE, Latencies, value_of
 from benchkit.analysis.paired_tails import PairedTail
-from benchkit.analysis.tails import ONE_EVALUATION, PacedVerdict
-from benchkit.analysis.verdict import UNJUDGED
+from benchkit.analysis.tails import ONE_EVALUATION
+from benchkit.analysis.verdict import UNJUDGED, ShownVerdict
 from benchkit.benches.paced import LONGEST_PERIOD_WITH_P99, paced_for, period_of, seconds_for
 from benchkit.benches.readings import steps_of
 from benchkit.build.bundle import BuiltBench
@@ -129,7 +129,7 @@ class PacedPairs:
         return labels
 
 
-def _label(verdict: PacedVerdict) -> dict[str, Any]:
+def _label(verdict: ShownVerdict) -> dict[str, Any]:
     return {
         "status": verdict.status,
         "reason": verdict.reason,
