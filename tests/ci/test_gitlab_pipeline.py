@@ -309,6 +309,14 @@ def test_a_forks_build_can_read_none_of_the_gitlab_runners_files(project, gitlab
         assert (done.returncode, "which is in PATH" in done.stderr) == (1, True)
 
 
+def test_the_projects_own_image_reaches_every_job(gitlab):
+    # The variables of a trigger job override the project's in the child pipeline.
+    parent, child = gitlab.read("bench.yml"), gitlab.read("bench-jobs.yml")
+    assert "BENCHKIT_IMAGE" not in extended(parent["benchkit"], parent)["variables"]
+    default = parent["benchkit plan"]["variables"]["BENCHKIT_IMAGE"]
+    assert child["variables"] == {"BENCHKIT_IMAGE": default}
+
+
 def test_the_scripts_pass_shellcheck(gitlab):
     jobs = (gitlab.read("bench.yml") | gitlab.read("bench-jobs.yml")).values()
     scripts = ["\n".join(job["script"]) for job in jobs if type(job) is dict and "script" in job]

@@ -5,6 +5,9 @@ workflow:
 
 stages: [build, measure, publish, approval]
 
+variables:
+  BENCHKIT_IMAGE: python:3.12-bookworm  # Debian 12, whose qemu can count instructions
+
 default:
   image: $BENCHKIT_IMAGE
 

@@ -5,7 +5,6 @@
   inherit: { default: false }
   variables:
     GIT_STRATEGY: empty  # With `none`, a job could find the results of an earlier pipeline.
-    BENCHKIT_IMAGE: python:3.12-bookworm  # Debian 12, whose qemu can count instructions
   rules:
     - if: $BENCHKIT_ENABLED == "false" || $CI_COMMIT_TAG || $BENCH_MODEL
       when: never
@@ -17,6 +16,9 @@
 benchkit plan:
   extends: .benchkit
   needs: []
+  # If this were passed on, it would override the project's variable in the child pipeline.
+  variables:
+    BENCHKIT_IMAGE: python:3.12-bookworm
   image: $BENCHKIT_IMAGE
   environment: { name: benchkit, action: access }
   timeout: 10 minutes
