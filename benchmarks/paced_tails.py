@@ -138,7 +138,8 @@ class Simulation:
 
     def run(self, stall_share: float = 0.0, samples: int = SAMPLES) -> list[Latencies]:
         """Return the samples of one `benchkit bench`."""
-        return [self.process(bench_seconds(self.period), stall_share) for _ in range(samples)]
+        seconds = bench_seconds(self.period, SAMPLES)
+        return [self.process(seconds, stall_share) for _ in range(samples)]
 
 
 def values_of(samples: Sequence[Latencies]) -> Day:

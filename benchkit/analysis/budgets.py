@@ -13,6 +13,7 @@ from benchkit.analysis.comparison import (
 from benchkit.analysis.verdict import UNJUDGED
 from benchkit.common.errors import suggest
 from benchkit.results.figures import budget_limit, budget_value
+from benchkit.results.latencies import WORST, least_evaluations, paced_reading, with_reading
 from benchkit.results.names import bench_of
 from benchkit.results.readings import is_count, is_resident_memory, names_count
 from benchkit.results.result import MetricBudget, Result
@@ -97,6 +98,12 @@ def _why_missing(result: Result, budget: MetricBudget) -> str:
     skipped = [each.reason for each in result.skipped if each.name == budget.bench]
     if skipped and not readings:
         return f"its bench was skipped: {skipped[0].rstrip('.')}. {_OTHER_TARGETS}"
+    reading = paced_reading(budget.metric)
+    if reading and with_reading(budget.metric, WORST) in result.metrics:
+        return (
+            f"it needs {least_evaluations(reading)} evaluations, and the run has fewer. "
+            "Raise --samples of `bench`, or put the limit on `worst`"
+        )
     if is_count(budget.unit) and (why := result.settings.get("why_no_counts")):
         return f"no instructions were counted: {why}"
     if bench_of(budget.metric) != budget.bench or not 0 < len(readings) <= _MOST_SUGGESTIONS:

@@ -19,9 +19,9 @@ PACED_KEY = "paced"  # the key of the runner's line for one evaluation
 # samples, a stall in 2% of the evaluations raises p99 more than 99 times in 100.
 _EVALUATIONS, _LEAST_SECONDS = 400, 1.0
 _MOST_SECONDS, _LEAST_EVALUATIONS = 15.0, 5
-# Up to this period, a sample of `bench` lasts as long as this many evaluations need. The default
-# samples then give a p99 together, and such a stall still raises it 95 times in 100.
-LONGEST_PERIOD_WITH_P99, _EVALUATIONS_FOR_P99 = 2.0, 200
+# Up to this period, the samples of `bench` are lengthened until they have this many evaluations
+# together. Such a stall then still raises p99 95 times in 100. One sample gives at most a third.
+LONGEST_PERIOD_WITH_P99, _EVALUATIONS_FOR_P99, _LEAST_SHARES = 2.0, 600, 3
 # Some systems count CPU time in ticks of a millisecond or more, which cannot time one evaluation.
 _COARSEST_CPU_CLOCK_NS = 10**4
 
@@ -34,7 +34,7 @@ def period_of(bench: BuiltBench) -> float:
 def paced_for(bench: BuiltBench, time_limits: TimeLimits, seconds: float) -> TimeLimits:
     """Return the time limits of a sample that ends with about `seconds` of paced evaluations.
 
-    A bench without a period keeps its budget. A stream runs whole passes.
+    A bench without a period keeps its time limits. A stream runs whole passes.
     """
     if not (period := period_of(bench)):
         return time_limits
@@ -54,17 +54,24 @@ def seconds_for(period: float, evaluations: int, least_seconds: float) -> float:
     return max(wanted, _LEAST_EVALUATIONS * period)
 
 
-def bench_seconds(period: float) -> float:
-    """Return the paced seconds of a sample of `bench`."""
-    for_p99 = _EVALUATIONS_FOR_P99 * period if period <= LONGEST_PERIOD_WITH_P99 else 0
+def bench_seconds(period: float, samples: int) -> float:
+    """Return the paced seconds of each of this many samples of `bench`."""
+    evaluations = math.ceil(_EVALUATIONS_FOR_P99 / max(samples, _LEAST_SHARES))
+    for_p99 = evaluations * period if period <= LONGEST_PERIOD_WITH_P99 else 0
     return max(seconds_for(period, _EVALUATIONS, _LEAST_SECONDS), for_p99)
 
 
-def for_bench(bench: BuiltBench, time_limits: TimeLimits, *, emulated: bool = False) -> TimeLimits:
-    """Return the time limits of a sample of `bench`. An emulator's times are worth little."""
-    return paced_for(
-        bench, time_limits, _LEAST_SECONDS if emulated else bench_seconds(period_of(bench))
-    )
+def has_long_samples(bench: BuiltBench) -> bool:
+    """Return whether the bench's period makes a default sample of `bench` longer than usual."""
+    return bench_seconds(period_of(bench), _LEAST_SHARES) > _MOST_SECONDS
+
+
+def for_bench(
+    bench: BuiltBench, time_limits: TimeLimits, samples: int, *, emulated: bool = False
+) -> TimeLimits:
+    """Return the time limits of each of `bench`'s samples. An emulator's times are worth little."""
+    seconds = _LEAST_SECONDS if emulated else bench_seconds(period_of(bench), samples)
+    return paced_for(bench, time_limits, seconds)
 
 
 def latencies_in(output: Transcript, bench: BuiltBench, cores: int) -> Latencies | None:

@@ -7,6 +7,7 @@ from benchkit.analysis.verdict import SIMILAR, UNJUDGED
 from benchkit.benches.long_run_metrics import judged_names
 from benchkit.benches.memory_fit import without_too_large
 from benchkit.benches.metrics import bench_metrics, paced_speeds, speed_names, speeds
+from benchkit.benches.paced import has_long_samples
 from benchkit.boards.access import Access
 from benchkit.build.bundle import BuiltBench
 from benchkit.common import console
@@ -38,10 +39,13 @@ class Confirmation:
         self._retried_at = 0.0
 
     def retry(self, bench: BuiltBench) -> None:
-        """Take one more sample of a finished bench at once, if it looks changed."""
+        """Take one more sample of a finished bench at once, if it looks changed.
+
+        With a base's bundle, a bench with long paced samples keeps that time for its pairs.
+        """
         if self._suite.recorder.header.emulated:
             self._count_again(bench)
-        elif self._looks_changed(bench):
+        elif not (has_long_samples(bench) and self._check.base) and self._looks_changed(bench):
             console.progress(f"{bench.name} looks changed; measuring it again")
             self._first_counts[bench] = len(self._suite.samples(bench))
             self._suite.repeat(bench)

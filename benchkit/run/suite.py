@@ -7,7 +7,7 @@ from typing import Any
 
 from benchkit.benches.long_runs import is_sustained, meter_failure, meter_for, take_long_run
 from benchkit.benches.metrics import SUITE_TIME, bench_metrics, clash, suite_metrics
-from benchkit.benches.paced import for_bench
+from benchkit.benches.paced import for_bench, period_of
 from benchkit.benches.sampling import take_monitored_sample
 from benchkit.benches.sustained import duration_of
 from benchkit.build.bundle import BuiltBench
@@ -49,7 +49,12 @@ class _DeployedSuite(Subject[BuiltBench, Sample]):
     def sample(self, bench: BuiltBench, number: int) -> Sample | Problem:
         if number <= (wanted := self.samples_wanted(bench)):
             console.progress(f"measuring {bench.name} (sample {number} of {wanted})")
-        time_limits = for_bench(bench, self.time_limits, emulated=self.emulated)
+        time_limits = for_bench(bench, self.time_limits, self.rounds, emulated=self.emulated)
+        # If --timeout ran out instead, the other benches would lose their samples too.
+        needed = max(wanted - number + 1, 1) * time_limits.paced_evaluations * period_of(bench)
+        if needed and (left := self.deployment.board.clock.for_work(needed)) < needed:
+            reason = f"its paced samples need {elapsed(needed)}, and --timeout leaves"
+            return Problem(str(bench.name), f"{reason} {elapsed(left)}. Raise that.")
         return bring_back(
             self.deployment,
             bench,

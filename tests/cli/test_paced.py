@@ -4,10 +4,12 @@ import json
 import random
 import re
 from dataclasses import replace
+from unittest.mock import MagicMock
 
 import pytest
 
 from benchkit.analysis import gate
+from benchkit.analysis.budgets import check_budget
 from benchkit.analysis.thresholds import Floor
 from benchkit.benches import paced, runner_kind
 from benchkit.benches.metrics import bench_metrics
@@ -20,7 +22,9 @@ from benchkit.config.renames import Renames
 from benchkit.measure.sample import NATIVE, Sample
 from benchkit.report.comment import render_comment
 from benchkit.results.names import BenchName
+from benchkit.results.result import MetricBudget
 from benchkit.run import paced_pairs
+from benchkit.run.confirmation import Confirmation
 from benchkit.run.pair import Pair, Samples
 from benchkit.run.paired_bench import PairedBench
 from benchkit.run.paired_metric import Bounds
@@ -38,6 +42,7 @@ from tests.support.streams import save_detector
 NOTHING = Blob("0" * 64, 0)
 PLAIN = BuiltBench(BenchName("matmul", "8x8x8", "f32"), "w", 0, NOTHING, NOTHING)
 BENCH = replace(PLAIN, facts={PERIOD_NS: 20 * 10**6})
+SLOW = replace(PLAIN, facts={PERIOD_NS: 2 * 10**9})
 P50, P99, MISSED = map(BENCH.name.metric, ("p50", "p99", "missed"))
 AOT = {"mode": "aot"}
 STALLS = range(7, 400, 50)
@@ -85,10 +90,44 @@ def test_a_wrong_period_is_refused(tmp_path, entry, value, message):
     [(1e-3, 1, 1000), (0.032, 1, 400), (0.032, 70, 420), (0.1, 1, 200), (2, 1, 200), (60, 1, 5)],
 )
 def test_a_sample_has_enough_evaluations_and_time_for_them(period, steps, evaluations):
-    time_limits = for_bench(replace(PLAIN, facts={PERIOD_NS: period * 1e9, "steps": steps}), NATIVE)
+    bench = replace(PLAIN, facts={PERIOD_NS: period * 1e9, "steps": steps})
+    time_limits = for_bench(bench, NATIVE, 3)
     assert time_limits.paced_evaluations == evaluations
     assert time_limits.timeout_seconds > NATIVE.timeout_seconds + 2 * period * evaluations
-    assert for_bench(PLAIN, NATIVE) == NATIVE
+    assert for_bench(PLAIN, NATIVE, 3) == NATIVE
+
+
+def test_more_samples_of_a_long_period_take_no_longer_together():
+    found = [for_bench(SLOW, NATIVE, each).paced_evaluations for each in (1, 3, 5, 100)]
+    assert found == [200, 200, 120, 8]
+
+
+@pytest.mark.parametrize(
+    ("bench", "base", "is_repeated"), [(SLOW, None, True), (BENCH, "b", True), (SLOW, "b", False)]
+)
+def test_long_samples_are_not_repeated_if_pairs_follow(monkeypatch, bench, base, is_repeated):
+    suite = MagicMock(**{"recorder.header.emulated": False})
+    monkeypatch.setattr(Confirmation, "_looks_changed", lambda *_: True)
+    Confirmation(suite, MagicMock(base=base)).retry(bench)
+    assert suite.repeat.called == is_repeated
+
+
+def test_a_period_too_long_for_the_timeout_fails_at_once_and_alone(checkout, monkeypatch):
+    other = TINY.replace("13", "14")
+    checkout.write("manifests/default.toml", f'{TINY}period = "2 s"\n{other}')
+    checkout.commit()
+    monkeypatch.chdir(checkout.root)
+    assert run_task("bench", **AOT, samples=1, timeout=390, output="../out", no_record=True) != 0
+    (path,) = (checkout.root.parent / "out").glob("*.json")
+    found = json.loads(path.read_text())
+    assert re.match(r"its paced samples need 6.*--timeout leaves", found["failed"][0]["reason"])
+    assert (found["complete"], "matmul.14x17x19.evaltime.f32" in found["metrics"]) == (True, True)
+
+
+def test_a_budget_on_p99_says_if_the_run_is_too_short_for_it():
+    budget = MetricBudget(str(BENCH.name), P99, "<", 1, "s", "s")
+    check = check_budget(make_result(metrics=metrics(count=10)), budget)
+    assert (check.fails_gate, "needs 299 evaluations" in check.reason) == (True, True)
 
 
 @pytest.mark.parametrize(
@@ -198,7 +237,7 @@ def stalling(checkout, monkeypatch):
 def test_a_base_bundle_judges_a_p99_that_the_samples_are_too_short_for(
     checkout, stalling, monkeypatch, capsys
 ):
-    monkeypatch.setattr(paced, "bench_seconds", lambda period: 10 * period)
+    monkeypatch.setattr(paced, "bench_seconds", lambda period, _: 10 * period)
     monkeypatch.setattr(PairedBench, "has_undecided_ratio", False)  # Its times are not made up.
     stalling(stalls=False)
     assert run_task("build", **AOT, output="../base") == 0

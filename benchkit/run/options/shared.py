@@ -179,7 +179,7 @@ class PairOptions(Options):
     )
     deadline: int | None = number(
         "The most seconds for comparing two revisions, not counting builds. Default: 60 for each "
-        "bench, more for a paced one, and at most 900.",
+        "bench, and at most 900. Paced benches get more.",
         1,
         MAX_DEADLINE,
     )
