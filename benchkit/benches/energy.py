@@ -1,12 +1,14 @@
 """The energy of one evaluation or token, from the segments of a long run and a meter's readings."""
 
+import math
 from collections.abc import Sequence
 from statistics import fmean
+from typing import NamedTuple
 
 from benchkit.analysis.power import PowerReading, Span, mean_watts, uncertainty
 from benchkit.benches.paced import period_of
 from benchkit.benches.readings import laps_of, steps_of
-from benchkit.benches.segments import Segment
+from benchkit.benches.segments import Segment, work_share
 from benchkit.benches.sustained import duration_of, program_speeds
 from benchkit.boards.power.meters import Meter
 from benchkit.build.bundle import BuiltBench
@@ -16,6 +18,24 @@ from benchkit.results.token_readings import TokenReading, token_reading
 
 _CHECK_SECONDS = 0.1  # about the longest that the runner takes from a segment's last lap to its end
 _PER = {"s": "evaluation", "tok/s": "token"}  # what a command's energy is for, by its speed's unit
+_GAP_DOUBT = 0.02  # the least share by which the power of the gaps is uncertain
+
+
+class MeanPower(NamedTuple):
+    """The mean power during a part of a long run."""
+
+    watts: float
+    uncertainty: float  # in watts
+    work_share: float  # the part of that time in which the bench ran
+
+    def without_gaps(self, gaps: "MeanPower", idle_watts: float) -> "MeanPower":
+        """Return the power while a command's program ran, given that between its runs."""
+        rest = 1 - self.work_share
+        watts = (self.watts - rest * gaps.watts) / self.work_share
+        of_gaps = rest * max(gaps.uncertainty, _GAP_DOUBT * gaps.watts)
+        doubt = math.hypot(self.uncertainty, of_gaps) / self.work_share
+        # Noise must not give a program less power than the board needs for nothing.
+        return MeanPower(max(watts, min(idle_watts or math.inf, self.watts)), doubt, 1)
 
 
 def energy_readings(bench: BuiltBench, sample: Sample) -> dict[str, str]:
@@ -40,18 +60,34 @@ def is_hot_loop(bench: BuiltBench) -> bool:
     return not (period_of(bench) or duration_of(bench))
 
 
-def energy_of(
+def mean_power(
     bench: BuiltBench, segments: Sequence[Segment], meter: Meter, readings: Sequence[PowerReading]
-) -> dict[str, Energy]:
-    """Return the energy by reading. It is empty if the meter has shown no power."""
-    settled = segments[0].span[0] + meter.settle_seconds, segments[-1].span[1]
-    if not (bench.uses_runner or duration_of(bench)):
-        # A program's power varies from its start to its end, so only whole runs are used. The
-        # sensor has settled during the segment before.
-        settled = (segments := segments[-1:])[0].span
+) -> MeanPower | None:
+    """Return the power once the sensor had settled, or None if it has shown none."""
+    segments = _measured(bench, segments)
+    # A program's power varies from its start to its end, so its runs are used whole.
+    skipped = meter.settle_seconds if bench.uses_runner or duration_of(bench) else 0
+    settled = segments[0].span[0] + skipped, segments[-1].span[1]
     if not (watts := mean_watts(readings, [settled])) or watts < 0:
+        return None
+    return MeanPower(watts, uncertainty(readings, settled), work_share(segments))
+
+
+def energy_of(
+    bench: BuiltBench,
+    segments: Sequence[Segment],
+    meter: Meter,
+    readings: Sequence[PowerReading],
+    gaps: MeanPower | None = None,
+) -> dict[str, Energy]:
+    """Return the energy by reading. It is empty if the meter has shown no power.
+
+    `gaps` is the power between the runs of a command.
+    """
+    if not (mean := mean_power(bench, segments, meter, readings)):
         return {}
-    doubt = uncertainty(readings, settled) / watts
+    mean = mean.without_gaps(gaps, meter.idle_watts or 0) if gaps else mean
+    segments, watts, doubt = _measured(bench, segments), mean.watts, mean.uncertainty / mean.watts
 
     def energy(watts: float, seconds: float, per: str) -> Energy:
         power = Power(meter.name, round(watts, 6), round(meter.idle_watts or 0, 6), per)
@@ -78,6 +114,11 @@ def energy_of(
         is_seen = own and own > 0 and seconds >= meter.settle_seconds + meter.seconds / 2
         found[name] = energy(own if own and is_seen else watts, seconds / rate.tokens, "token")
     return found
+
+
+def _measured(bench: BuiltBench, segments: Sequence[Segment]) -> Sequence[Segment]:
+    """Return the segments, without any in which a command only let the sensor settle."""
+    return segments if bench.uses_runner or duration_of(bench) else segments[-1:]
 
 
 def _laps(bench: BuiltBench) -> dict[TokenReading, Sequence[int]]:

@@ -10,13 +10,11 @@ Most kinds extend `RunnerKind`, `LoweredKind` or `ModelKind`, which supply most 
 docs/glossary.md explains the terms, such as runner, runtime, reading and lowered program.
 """
 
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from benchkit.analysis.power import Span
 from benchkit.benches.request import BuildRequest
 from benchkit.boards.probe import Probe
 from benchkit.build.bundle import BuiltBench, Bundle
@@ -111,14 +109,6 @@ class Launch(NamedTuple):
     secrets: Mapping[str, str] = {}  # variables that must be on no command line
 
 
-class Repeats(NamedTuple):
-    """Samples that the board took in a row."""
-
-    samples: Sequence[Sample]
-    span: Span  # on the host's monotonic clock
-    most: int  # how many can be asked for at once
-
-
 class BenchKind(ABC, Generic[B]):
     """Everything that benchkit knows about one kind of bench."""
 
@@ -175,17 +165,6 @@ class BenchKind(ABC, Generic[B]):
         options: RunnerOptions,
     ) -> Sample | Problem:
         """Run the bench once, check its output, and return the sample or why there is none."""
-
-    def sample_repeatedly(
-        self, deployment: Deployment, bench: BuiltBench, time_limits: TimeLimits, count: int
-    ) -> Repeats | Problem:
-        """Take up to `count` samples in a row, for a long run of a bench that has no runner."""
-        started = time.monotonic()
-        if isinstance(
-            each := self.sample(deployment, bench, time_limits, RunnerOptions()), Problem
-        ):
-            return each
-        return Repeats([each], (started, time.monotonic()), 1)
 
     def launch_in_turns(
         self,

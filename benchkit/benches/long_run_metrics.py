@@ -18,6 +18,7 @@ from benchkit.results.long_runs import (
     AT_END,
     AT_START,
     CELSIUS,
+    COMMANDS_TEMPERATURE,
     DURATION,
     ENERGY,
     JOULES,
@@ -61,7 +62,8 @@ def long_run_metrics(
     found = _sustained(bench, samples[0], runs, workload)
     found |= _energies(bench, samples[0], runs, workload)
     if degrees := [each.peak_celsius for each in runs if each.peak_celsius is not None]:
-        found[bench.name.metric(PEAK_TEMPERATURE)] = median_metric(degrees, CELSIUS, workload)
+        reading = PEAK_TEMPERATURE if bench.uses_runner else COMMANDS_TEMPERATURE
+        found[bench.name.metric(reading)] = median_metric(degrees, CELSIUS, workload)
     return {name: replace(each, labels={**labels, **each.labels}) for name, each in found.items()}
 
 

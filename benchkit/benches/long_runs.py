@@ -7,17 +7,17 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from statistics import median
 from typing import Any, NamedTuple
 
 from benchkit.analysis.latencies import Latencies
 from benchkit.analysis.power import PowerReading
-from benchkit.benches.energy import energy_of, energy_readings
+from benchkit.benches.command.repeats import without_work
+from benchkit.benches.energy import MeanPower, energy_of, energy_readings, mean_power
 from benchkit.benches.engine_kind import USES_DEVICE
 from benchkit.benches.kind import BenchKind
 from benchkit.benches.kinds import kind_of
 from benchkit.benches.paced import period_of
-from benchkit.benches.segments import Segment, merged, run_segments
+from benchkit.benches.segments import Segment, merged, run_segments, work_share
 from benchkit.benches.sustained import Heat, duration_of, segment_seconds_for, sustained_speeds
 from benchkit.boards.polling import QUICKEST_SECONDS, polled
 from benchkit.boards.power.choice import MeterError
@@ -34,7 +34,8 @@ from benchkit.results.result import Problem
 from benchkit.runner.protocol import Transcript
 
 _SLOWEST_POLL_SECONDS, _POLLS_IN_A_SEGMENT, _LOG_SECONDS = 2.0, 4, 30
-_LEAST_WORK_SHARE = 0.5  # of a command's long run, below which the user is warned
+_LEAST_WORK_SHARE = 0.5  # of a command's sustained run, below which the user is warned
+_NO_GAPS = 0.99  # the share of work above which the gaps between a command's runs are ignored
 
 
 class _Watched(NamedTuple):
@@ -43,6 +44,7 @@ class _Watched(NamedTuple):
     segments: list[Segment] | Problem
     power: list[PowerReading]
     heat: list[Heat]
+    gaps: MeanPower | None = None  # the power between the runs of a command
 
 
 def meter_for(deployment: Deployment, bench: BuiltBench, sample: Sample) -> Meter | None:
@@ -68,11 +70,23 @@ def meter_failure(deployment: Deployment) -> Problem | None:
 
 
 def _meter(deployment: Deployment, bench: BuiltBench) -> Meter | None:
-    if deployment.meters and _can_run_long(deployment, bench):
+    if deployment.meters and _can_run_long(deployment, bench) and _wants_energy(deployment, bench):
         with suppress(MeterError):  # The run goes on without it, and reports `meter_failure`.
             on_gpu, on_device = bench.runtime == CUDA, _may_use_device(bench)
             return deployment.meters.for_bench(on_gpu=on_gpu, on_device=on_device)
     return None
+
+
+def _wants_energy(deployment: Deployment, bench: BuiltBench) -> bool:
+    """Return whether a bench may be run for its energy.
+
+    A command may take hours, or have side effects, so a sensor that was merely found is not enough.
+    """
+    if bench.uses_runner:
+        return True
+    if (own := bench.facts.get(ENERGY)) is not None:
+        return bool(own)
+    return bool(duration_of(bench) or (deployment.meters and deployment.meters.is_asked_for))
 
 
 def _may_use_device(bench: BuiltBench) -> bool:
@@ -104,7 +118,8 @@ def take_long_run(
     cores = kind.cores(deployment.probe, kind.threads(deployment.probe, bench))
 
     def watch() -> _Watched:
-        return _watch(kind, deployment, bench, timeout_seconds, meter)
+        watched = _watch(kind, deployment, bench, timeout_seconds, meter)
+        return _with_gaps(watched, deployment, bench, timeout_seconds, meter) if meter else watched
 
     if monitor is None:
         watched, cause = watch(), None
@@ -117,13 +132,14 @@ def take_long_run(
             )
     if isinstance(segments := watched.segments, Problem):
         return segments
-    run = LongRun(energy=energy_of(bench, segments, meter, watched.power) if meter else {})
+    energy = energy_of(bench, segments, meter, watched.power, watched.gaps) if meter else {}
+    run = LongRun(energy)
     whole = merged([each.sample for each in segments])
     if meter and not run.energy and energy_readings(bench, whole):
         _warn_of_no_energy(deployment, bench, meter)
-    _warn_of_gaps(deployment, bench, median(each.work_share for each in segments))
     paced = [each.sample.paced for each in segments if each.sample.paced and duration]
     if duration:
+        _warn_of_gaps(deployment, bench, work_share(segments))
         is_busy = not (period_of(bench) or bench.runtime == CUDA or _may_use_device(bench))
         speeds = sustained_speeds(
             bench, segments, watched.heat, watched.power, keeps_core_busy=is_busy
@@ -169,6 +185,27 @@ def _watch(
     return _Watched(segments, power if 2 * len(power) >= len(seen) else [], heat)
 
 
+def _with_gaps(
+    watched: _Watched, deployment: Deployment, bench: BuiltBench, timeout_seconds: int, meter: Meter
+) -> _Watched:
+    """Return a long run with the power between its runs, or with no power if that is not known.
+
+    A sensor is too slow to tell a short program from the gaps. So a program that does nothing is
+    repeated in the same way, and shows their power.
+    """
+    if isinstance(segments := watched.segments, Problem):
+        return watched
+    mean = mean_power(bench, segments, meter, watched.power)
+    if not (mean and mean.work_share < _NO_GAPS and energy_readings(bench, segments[0].sample)):
+        return watched
+    empty = without_work(bench)
+    repeats, power, *_ = _watch(kind_of(bench), deployment, empty, timeout_seconds, meter)
+    if isinstance(repeats, Problem):
+        return watched._replace(segments=repeats)
+    gaps = mean_power(empty, repeats, meter, power)
+    return watched._replace(gaps=gaps) if gaps else watched._replace(power=[])
+
+
 def _heat_reader(deployment: Deployment, bench: BuiltBench) -> Callable[[], Heat | None]:
     """Return a function that reads the board's heat, and prints the progress from time to time."""
     monitor, started = deployment.monitor, time.monotonic()
@@ -198,10 +235,10 @@ def _warn_of_no_energy(deployment: Deployment, bench: BuiltBench, meter: Meter) 
         console.warn(with_output(message, meter.complaint))
 
 
-def _warn_of_gaps(deployment: Deployment, bench: BuiltBench, work_share: float) -> None:
-    if work_share < _LEAST_WORK_SHARE and deployment.is_first_of(str(bench.name), "gaps"):
+def _warn_of_gaps(deployment: Deployment, bench: BuiltBench, share: float) -> None:
+    if share < _LEAST_WORK_SHARE and deployment.is_first_of(str(bench.name), "gaps"):
         console.warn(
-            f"{bench.name} runs for only {work_share:.0%} of its long run, and the rest is spent "
-            "between its runs. That hides a part of its power and heat. Give it more work, or "
+            f"{bench.name} runs for only {share:.0%} of its sustained run, and the rest is spent "
+            "between its runs. So the board may stay cooler than in use. Give it more work, or "
             "fewer files."
         )

@@ -12,13 +12,14 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from benchkit.analysis.power import Span
-from benchkit.benches.kind import BenchKind, Repeats, RunnerOptions
+from benchkit.benches.command.repeats import Repeats, run_repeatedly
+from benchkit.benches.kind import BenchKind, RunnerOptions
 from benchkit.benches.paced import paced_for, period_of
 from benchkit.benches.runner_kind import RunnerKind
 from benchkit.build.bundle import BuiltBench
 from benchkit.common.processes import Completed
 from benchkit.measure.deployment import Deployment
-from benchkit.measure.sample import NATIVE, Reading, Sample, SkippedSample, TimeLimits
+from benchkit.measure.sample import Reading, Sample, SkippedSample, TimeLimits
 from benchkit.results.latencies import P50, least_evaluations
 from benchkit.results.result import Problem
 from benchkit.runner import protocol
@@ -27,6 +28,7 @@ _MARK = rf"{protocol.PREFIX}segment_ns ([0-9]{{1,19}})\r?\n"
 # One request repeats a program for about this long, and its timeout is this much longer than that
 # of a single run.
 _REQUEST_SECONDS, _MORE_SECONDS = 5, 30
+_SLOW_TO_SETTLE = 0.02  # a sensor that settles within this share of one run needs no run for that
 
 
 class Segment(NamedTuple):
@@ -35,7 +37,7 @@ class Segment(NamedTuple):
     sample: Sample
     span: Span  # on the host's monotonic clock
     clock_offset: float  # the host's seconds minus the runner's
-    work_share: float = 1.0  # the part of the span in which the bench's program ran
+    work_seconds: float | None = None  # how long a command's program ran, without the gaps
 
 
 def run_segments(
@@ -49,20 +51,28 @@ def run_segments(
 ) -> list[Segment] | Problem:
     """Run the bench for about `seconds`, and return its segments or why it has failed.
 
-    It first runs for `settle_seconds`, which a command does in a segment of its own.
+    It first runs for `settle_seconds`, which a short command does in a segment of its own.
     """
     if isinstance(kind, RunnerKind):
         lengths = seconds + settle_seconds, segment_seconds + settle_seconds
         return _in_one_process(kind, deployment, bench, timeout_seconds, *lengths)
-    runs, segments = _Repeater(kind, deployment, bench, timeout_seconds), list[Segment]()
-    until = time.monotonic() + seconds
-    while len(segments) <= bool(settle_seconds) or time.monotonic() < until - segment_seconds / 2:
+    runs = _Repeater(deployment, bench, kind.threads(deployment.probe, bench), timeout_seconds)
+    segments, is_settled, until = list[Segment](), False, time.monotonic() + seconds
+    while not is_settled or time.monotonic() < until - segment_seconds / 2:
         length = segment_seconds if segments else settle_seconds or segment_seconds
         if isinstance(segment := runs.segment(length), Problem):
             deployment.board.clock.check(f"{bench.name} was running")
             return segment
+        is_settled = bool(segments) or settle_seconds <= _SLOW_TO_SETTLE * segment.sample.seconds
         segments.append(segment)
     return segments
+
+
+def work_share(segments: Sequence[Segment]) -> float:
+    """Return the part of these segments in which the bench ran. A command has gaps between runs."""
+    whole = segments[-1].span[1] - segments[0].span[0]
+    worked = sum(each.work_seconds or whole for each in segments)
+    return min(worked / whole, 1)
 
 
 def merged(samples: Sequence[Sample]) -> Sample:
@@ -82,9 +92,9 @@ def merged(samples: Sequence[Sample]) -> Sample:
 class _Repeater:
     """Starts a program again and again."""
 
-    kind: BenchKind[Any]
     deployment: Deployment
     bench: BuiltBench
+    threads: int
     timeout_seconds: int
     _last: Repeats | None = None
 
@@ -93,16 +103,15 @@ class _Repeater:
         taken, left = list[Repeats](), seconds
         while left > min(seconds, _REQUEST_SECONDS) / 4:
             count = self._count_for(min(left, _REQUEST_SECONDS))
-            limits = NATIVE.within(self.timeout_seconds + _MORE_SECONDS * (count > 1))
-            outcome = self.kind.sample_repeatedly(self.deployment, self.bench, limits, count)
+            timeout = self.timeout_seconds + _MORE_SECONDS * (count > 1)
+            outcome = run_repeatedly(self.deployment, self.bench, self.threads, timeout, count)
             if isinstance(outcome, Problem):
                 return outcome
             taken.append(outcome)
             self._last, left = outcome, seconds - (outcome.span[1] - taken[0].span[0])
         samples = [sample for each in taken for sample in each.samples]
-        start, end = taken[0].span[0], taken[-1].span[1]
-        work = sum(each.seconds for each in samples)
-        return Segment(merged(samples), (start, end), 0, work / (end - start))
+        span = taken[0].span[0], taken[-1].span[1]
+        return Segment(merged(samples), span, 0, sum(each.seconds for each in samples))
 
     def _count_for(self, seconds: float) -> int:
         if self._last is None:

@@ -15,11 +15,14 @@ PEAK_TEMPERATURE, CELSIUS = "peak_temperature", "°C"
 SUSTAINED = "sustained"  # the label of a speed at the end
 DURATION = "duration"  # the label of a speed on average, and a built bench's fact, in seconds
 MOST_POINTS = 120  # of a trace
+# A program may print a `peak_temperature` of its own, which is judged.
+COMMANDS_TEMPERATURE = f"sustained_{PEAK_TEMPERATURE}"
 # A command bench may print any name but these, so its other names have no fixed meaning.
-OF_A_COMMAND = (PEAK_TEMPERATURE, *(f"evaltime{each}" for each in MOMENTS))
+OF_A_COMMAND = (COMMANDS_TEMPERATURE, *(f"evaltime{each}" for each in MOMENTS))
 _READING = re.compile(
     rf"(?:matmul|net|kernel|llm|command(?=\.[^.]+\.(?:{'|'.join(OF_A_COMMAND)})\.))\.[^.]+\."
-    rf"(?:(?P<energy>{ENERGY}(?:_{token_readings.PATTERN})?)|(?P<heat>{PEAK_TEMPERATURE})"
+    rf"(?:(?P<energy>{ENERGY}(?:_{token_readings.PATTERN})?)"
+    rf"|(?P<heat>{PEAK_TEMPERATURE}|{COMMANDS_TEMPERATURE})"
     rf"|(?P<speed>\w+?)(?P<when>{'|'.join(MOMENTS)}))\.[^.]+"
 )
 _ENERGY = re.compile(rf"((?:matmul|net|kernel|llm|command)\.[^.]+\.){ENERGY}(\.[^.]+)")
@@ -90,6 +93,11 @@ def without_moment(metric: str) -> str:
     if (found := _READING.fullmatch(metric)) and found["when"]:
         return metric[: found.start("when")] + metric[found.end("when") :]
     return metric
+
+
+def traced_by(metric: str) -> str:
+    """Return the name of the speed at the end, which has the trace, for a sustained run's speed."""
+    return re.sub(rf"(?:{AT_START}|{ON_AVERAGE})\.", f"{AT_END}.", metric, count=1)
 
 
 def is_circumstance(metric: str) -> bool:

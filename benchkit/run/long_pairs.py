@@ -22,7 +22,7 @@ from benchkit.common import console
 from benchkit.measure.deployment import Deployment
 from benchkit.measure.sample import Sample, SkippedSample
 from benchkit.results.figures import elapsed
-from benchkit.results.long_runs import DURATION, JOULES
+from benchkit.results.long_runs import DURATION, ENERGY, JOULES
 from benchkit.results.result import Metric, Problem
 from benchkit.run.experiment import Experiment, Subject
 from benchkit.run.paired_bench import BoundsFor, PairedBench
@@ -127,6 +127,8 @@ class LongPairs:
         """Give a bench the verdicts of its long runs, and return whether it has had any."""
         if not bench.head_samples:
             return False
+        if bench.only_metric == bench.name.metric(ENERGY):  # This asks for a command's energy.
+            bench.head = replace(bench.head, facts={ENERGY: True, **bench.head.facts})
         head, sample = self._sides[1].deployment, bench.head_samples[0]
         names = sustained_names(bench.head, sample) if is_sustained(head, bench.head) else []
         if is_sustained(head, bench.base) and not bench.only_metric:
@@ -138,13 +140,16 @@ class LongPairs:
         every = [e for e in judged_names(bench.head, sample) if bench.only_metric in (None, e)]
         if not set(every) <= set(names) and meter_for(head, bench.head, sample):
             names = every
+        elif not (bench.head.uses_runner or bench.only_metric):
+            _note_lost_energy(bench, head)
         if failure := meter_failure(head):
             experiment.fail(failure)
         if not (names := [each for each in names if each in every]):
             return False
-        # Both sides run equally long, whatever the base's manifest says.
+        # Both sides run equally long and beside the same sensor, whatever the base's manifest says.
         duration = duration_of(bench.head)
-        bench.base = replace(bench.base, facts={**bench.base.facts, DURATION: duration})
+        asked = {DURATION: duration, ENERGY: bench.head.facts.get(ENERGY)}
+        bench.base = replace(bench.base, facts={**bench.base.facts, **asked})
         most = _LEAST_PAIRS if duration and not bench.only_metric else _MOST_PAIRS
         for number in range(most):
             if not (samples := self._take(bench, names, experiment, base_first=number % 2 == 0)):
@@ -182,6 +187,15 @@ class LongPairs:
                 # If the base's run has worked, the head must not pass unmeasured.
                 bench.lost.update(unjudged if index and (0 in samples or not base_first) else ())
         return (samples[0], samples[1]) if len(samples) == 2 else None
+
+
+def _note_lost_energy(bench: PairedBench, deployment: Deployment) -> None:
+    """Record a command's energy as lost, if only the base would get one."""
+    at_base = meter_for(deployment, bench.base, bench.base_samples[0])
+    if at_base and not meter_for(deployment, bench.head, bench.head_samples[0]):
+        name = bench.name.metric(ENERGY)
+        bench.unpaired[name] = "only the base gives it"
+        bench.lost.add(name)
 
 
 def _add(

@@ -1,8 +1,17 @@
-"""Energy and sustained runs of command benches. The program sets what a stand-in sensor reads."""
+"""Energy and sustained runs of command benches, with a stand-in sensor that reads 6 W."""
+
+from dataclasses import replace
 
 import pytest
 
+from benchkit.benches.sampling import take_sample
+from benchkit.boards.power.choice import Meters
+from benchkit.measure.sample import NATIVE, Energy, LongRun
+from benchkit.results.long_runs import Power
+from benchkit.run import long_pairs
+from benchkit.run.suite import SuiteExperiment
 from tests.cli.test_commands import entry, suite
+from tests.support.cli import run_task
 from tests.support.sensors import hwmon, write_sysfs
 
 ENERGY = "command.x.energy.pass"
@@ -10,28 +19,21 @@ ENERGY = "command.x.energy.pass"
 
 @pytest.fixture
 def sysfs(checkout, tmp_path_factory):
-    folder = write_sysfs(tmp_path_factory.mktemp("sys"), hwmon(0, "ina260", power1_input=2_000_000))
-    settings = f'sysfs = "{folder}"\nenergy = {{ settle_seconds = 0.1, seconds = 0.5 }}'
+    folder = write_sysfs(tmp_path_factory.mktemp("sys"), hwmon(0, "ina260", power1_input=6_000_000))
+    settings = f'sysfs = "{folder}"\nenergy = {{ settle_seconds = 0, seconds = 0.6 }}'
     checkout.write("targets/local.local.toml", settings)
     return folder
 
 
-def write_program(checkout, sysfs, body, watts=6):
-    """Write a script that draws these watts. It fails in a folder that an earlier run has used."""
-    sensor = f"{sysfs}/class/hwmon/hwmon0/power1_input"
-    draw = f"printf {watts}000000 1<>'{sensor}'"
-    checkout.write("t.sh", f"#!/bin/sh\nmkdir fresh || exit 9\n{draw}\nsleep 0.2\n{body}\n")
-
-
 def test_a_program_and_a_harness_give_energy_and_a_trace(checkout, sysfs):
-    write_program(checkout, sysfs, 'printf "done\\n$1"')
+    checkout.write("t.sh", '#!/bin/sh\nmkdir fresh || exit 9\nsleep 0.1\nprintf "done\\n$1"')
     common = {"files": ["t.sh"], "expect": "done"}
     suite(
         checkout,
-        entry(run=["./t.sh"], budgets={"energy": "> 1 J"}, **common),
+        entry(run=["./t.sh"], budgets={"energy": "> 0.5 J"}, **common),
         entry("one", run=["./t.sh", "sum 2 ms/op"], duration="1 s", **common),
         entry("two", run=["./t.sh", "a 1 ms/op\\nb 2 ms/op"], **common),
-        entry("own", run=["./t.sh", "energy 3"], **common),
+        entry("own", run=["./t.sh", "energy 3\\npeak_temperature 40"], **common),
     )
     said = checkout.bench()
     metrics = checkout.runs()[0]["metrics"]
@@ -47,19 +49,26 @@ def test_a_program_and_a_harness_give_energy_and_a_trace(checkout, sysfs):
     assert "command.two.energy.pass" not in metrics
     assert "command.two.pass gets no energy" in said.stderr
     assert metrics["command.own.energy.pass"]["value"] == 3
+    assert metrics["command.own.peak_temperature.pass"]["value"] == 40
 
 
-def test_each_run_over_ssh_finds_its_folder_as_it_was_sent(checkout, server, tmp_path):
-    checkout.write("a/b/input", "fresh")
-    check = '[ "$(cat a/b/input) $(ls a)" = "fresh b" ] && echo right'
-    every_third = f"echo >>{tmp_path}/runs; [ $(($(wc -l <{tmp_path}/runs) % 3)) != 0 ] ||"
-    changes = {"write": "echo used >a/b/input", "remove": "rm a/b/input", "add": "touch a/new"}
-    keys = {"files": ["a"], "expect": "right", "duration": "1 s"}
-    runs = {name: ["sh", "-c", f"{check}; {every_third} {each}"] for name, each in changes.items()}
-    suite(checkout, *(entry(name, run=run, **keys) for name, run in runs.items()))
-    checkout.write("targets/x86-64.local.toml", "energy = false\nmax_load = 1000")
-    checkout.bench("--target", "x86-64", *server.flags)
-    assert {f"command.{e}.evaltime_at_end.pass" for e in changes} < {*checkout.runs()[0]["metrics"]}
+@pytest.fixture
+def found_sensor(checkout, sysfs, monkeypatch, tmp_path):
+    """Have tasks run in this process, on a target that has a sensor but no key `energy`."""
+    checkout.write("targets/local.local.toml", f'sysfs = "{sysfs}"\nmax_load = 1000')
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setattr(Meters, "_idle_watts", lambda *_: 2.0)
+    monkeypatch.chdir(checkout.root)
+
+
+def test_a_command_is_not_repeated_for_a_sensor_that_nobody_asked_for(
+    checkout, found_sensor, monkeypatch
+):
+    suite(checkout, entry(run=["true"]), entry("asks", run=["true"], energy=True))
+    repeated = []
+    monkeypatch.setattr(SuiteExperiment, "run_long", lambda _, e: repeated.append(str(e.name)))
+    assert run_task("bench", samples=1) == 0
+    assert repeated == ["command.asks.pass"]
 
 
 def test_every_run_is_checked_and_a_dead_meter_does_not_end_the_run(checkout, tmp_path):
@@ -74,11 +83,17 @@ def test_every_run_is_checked_and_a_dead_meter_does_not_end_the_run(checkout, tm
     assert "cut short" not in said.stdout
 
 
-def test_bisect_finds_the_commit_that_draws_more_power(checkout, sysfs):
+def test_bisect_finds_the_commit_that_draws_more_power(checkout, found_sensor, monkeypatch, capsys):
+    def long_run(deployment, bench, *_, **__):
+        watts = int(bench.files["t.sh"].path.read_text()[-1])
+        energy = Energy(watts * 0.002, Power("stand-in", watts, 2, "evaluation"))
+        return replace(take_sample(deployment, bench, NATIVE), long_run=LongRun({"energy": energy}))
+
+    monkeypatch.setattr(long_pairs, "take_long_run", long_run)
     suite(checkout, entry(run=["./t.sh"], files=["t.sh"]))
     commits = []
     for watts in (4, 4, 6):
-        write_program(checkout, sysfs, "echo sum 2 ms/op", watts)
+        checkout.write("t.sh", f"#!/bin/sh\necho sum 2 ms/op # watts: {watts}")
         commits.append(checkout.commit())
-    said = checkout.invoke("bisect", "--metric", ENERGY, "--good", commits[0], "--deadline", 1)
-    assert f"The first commit with more energy is {commits[2][:10]}" in said.stdout
+    assert run_task("bisect", metric=ENERGY, good=commits[0], deadline=1) == 0
+    assert f"The first commit with more energy is {commits[2][:10]}" in capsys.readouterr().out

@@ -16,6 +16,7 @@ from tests.support.browser import PHONE, Tab, chromium
 from tests.support.cli import Checkout
 from tests.support.counts import COUNT
 from tests.support.dashboard import (
+    AVERAGE,
     CROWD,
     ENERGY,
     FORMER,
@@ -381,9 +382,10 @@ def test_latencies_budgets_sustained_runs_and_energy_have_their_pictures(tab):
     assert tab.text("h1") == ENERGY
     assert [each[-1] for each in tab.traces("energy", "y")] == pytest.approx([4, 6])  # mJ
     assert f"at 5.00 W, against 2.00 W when idle. Sensor: {MARKUP}." in tab.text()
-    tab.open(f"metric?name={SUSTAINED}")
-    assert tab.traces("sustained", "y") == [[10, 12, 15], [50, None, 85]]
-    assert "15.0 ms at the end. Throttling began after 300 s." in tab.text()
+    for name in (SUSTAINED, AVERAGE):
+        tab.open(f"metric?name={name}")
+        assert tab.traces("sustained", "y") == [[10, 12, 15], [50, None, 85]]
+        assert "15.0 ms at the end; 12.0 ms on average. Throttling began after 300 s." in tab.text()
 
 
 def test_engines_are_beside_each_other_now_and_over_time(tab):

@@ -14,7 +14,7 @@ from tests.support.history import branch_of, days_ago, nightly, noisy
 NET, FORMER = "net.small.evaltime.pass", "net.tiny.evaltime.pass"
 RATE, WIDER = "llm.llama_3_2_1B.tg128.cpu", "net.wider.evaltime.pass"
 PACED, ENERGY = "net.vad.p99.pass", "net.vad.energy.pass"
-SUSTAINED = "net.vad.evaltime.pass_10min"
+SUSTAINED, AVERAGE = "command.vad.sum_at_end.pass", "command.vad.sum_on_average.pass"
 MARKUP = '</script><img src=x onerror="document.title=1"><b>%{x}&amp;#?'
 FORMULA = '=1+1,"two"'
 NIGHTS, STEP = 40, 30  # the night of the step is 2026-12-16
@@ -55,7 +55,8 @@ def _deployed(night):
         "net.vad.p50.pass": seconds(0.002),
         PACED: seconds(0.007 if stalls else 0.0023),
         "net.vad.worst.pass": seconds(0.008, period=0.02, histogram=histogram.as_label()),
-        SUSTAINED: seconds(0.015, sustained=sustained if night else "not a trace"),
+        SUSTAINED: seconds(0.015, sustained=sustained | {"mean": 0.012} if night else "no trace"),
+        AVERAGE: seconds(0.012, duration=600),
         ENERGY: Metric(0.01, "J", "lower", (), "w", power),
     }
 

@@ -28,7 +28,7 @@ IN_A_RUN = valid_in(RUN)
 BY_TARGET = (*tools.KEYS, "run", "files", "env")  # the keys that may differ by target
 _OUTPUT_KEYS = ("metrics", "metric", "harness", "expect")
 _OTHER_KEYS = ("target", "tool", "secrets", "gate", "memory_mb", "exclusive", "collect")
-KEYS = (*MODEL_KEYS, *BY_TARGET, *_OUTPUT_KEYS, *_OTHER_KEYS, "duration")
+KEYS = (*MODEL_KEYS, *BY_TARGET, *_OUTPUT_KEYS, *_OTHER_KEYS, "duration", "energy")
 MOST_PATTERNS, _LONGEST_PATH = 20, 500  # for `collect`
 
 
@@ -78,6 +78,7 @@ class Command(Bench):
     is_shared: bool = False  # whether `tool` is a [[tool]], which other benches may use too
     model: Model | None = None
     memory_mb: int | None = None
+    energy: bool | None = None  # whether to measure its energy; None if the manifest does not say
 
     @property
     def name(self) -> BenchName:
@@ -114,6 +115,7 @@ def read_command(entry: ManifestEntry) -> Command:
         is_shared="tool" in table.values,
         model=read_model(project, table, name)[0] if "model" in table.values else None,
         memory_mb=table.between("memory_mb", int, 1, 10**7) if has_memory else None,
+        energy=table.get("energy", bool),
         optional=read_optional(table),
     )
 
@@ -134,7 +136,7 @@ def _read_invocation(table: Table) -> Invocation:
     if len({each.name for each in rules}) < len(rules):
         raise table.error("metric", "two have the same name. Rename one.")
     gate = bool(table.get("gate", bool))
-    if gate and (extra := {*_OUTPUT_KEYS, "duration"} & table.values.keys()):
+    if gate and (extra := {*_OUTPUT_KEYS, "duration", "energy"} & table.values.keys()):
         raise table.error(min(extra), "a gate is judged by its exit status alone. Remove this.")
     default = NONE if gate or any(each.pattern for each in rules) else AUTO
     found = Invocation(

@@ -32,6 +32,7 @@ from benchkit.config.project import Project
 from benchkit.config.target import THIS_MACHINE
 from benchkit.models import model_files
 from benchkit.models.download import fetch
+from benchkit.results.long_runs import ENERGY
 
 _MODEL_FOLDER = "model"
 _LARGEST_COPY = 16 * 2**20  # in bytes; a larger input is linked for each sample, and not copied
@@ -83,6 +84,8 @@ class CommandBuilder:
         sizes = {bench.size_name: sum(e.size for e in made.values())} if bench.tool else {}
         facts: dict[str, object] = {"memory_bytes": needed, "sizes": sizes, "gate": invocation.gate}
         facts["checked"] = bool(invocation.expect)
+        if bench.energy is not None:
+            facts[ENERGY] = bench.energy
         if bench.tool and bench.tool.build and not bench.tool.image:
             facts[clang.TOOLCHAIN] = clang.version()
         return BuiltBench(

@@ -6,9 +6,8 @@ from typing import Any
 from benchkit.benches.command.bench import KEYS, Command, read_command
 from benchkit.benches.command.build import CommandBuilder
 from benchkit.benches.command.readings import command_metrics
-from benchkit.benches.command.repeats import run_repeatedly
 from benchkit.benches.command.sample import launch_command
-from benchkit.benches.kind import BenchKind, Launch, ManifestEntry, Repeats, RunnerOptions, Turns
+from benchkit.benches.kind import BenchKind, Launch, ManifestEntry, RunnerOptions, Turns
 from benchkit.benches.request import NO_ARCH, BuildRequest
 from benchkit.boards.probe import Probe
 from benchkit.build import stopwatch
@@ -18,7 +17,6 @@ from benchkit.config.project import Project
 from benchkit.config.runtimes import CUDA
 from benchkit.measure.deployment import Deployment
 from benchkit.measure.sample import Sample, TimeLimits
-from benchkit.measure.stopwatch import Stopwatch
 from benchkit.results.readings import is_secondary
 from benchkit.results.result import Metric, Problem
 
@@ -59,21 +57,6 @@ class CommandKind(BenchKind[Command]):
         if isinstance(launch, Problem):
             return launch
         return launch.read(deployment.board.run(launch.command, timeout, secrets=launch.secrets))
-
-    def sample_repeatedly(
-        self, deployment: Deployment, bench: BuiltBench, time_limits: TimeLimits, count: int
-    ) -> Repeats | Problem:
-        board, probe = deployment.board, deployment.probe
-        timeout = time_limits.timeout_seconds
-        launch = launch_command(
-            deployment, bench, self.threads(probe, bench), timeout, RunnerOptions()
-        )
-        if isinstance(launch, Problem):
-            return launch
-        assert bench.stopwatch
-        cores = probe.cores_for_process(None)
-        around = Stopwatch(board, [board.locate(bench.stopwatch)], cores, timeout)
-        return run_repeatedly(board, bench, launch, count, around)
 
     def launch_in_turns(
         self,

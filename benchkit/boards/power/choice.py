@@ -72,6 +72,11 @@ class Meters:
         return None
 
     @property
+    def is_asked_for(self) -> bool:
+        """Whether the target's file turns energy on, rather than leaving it to the default."""
+        return "energy" in self._target.sources and self._target.energy is not None
+
+    @property
     def _is_named(self) -> bool:
         return bool(self._settings.rails or self._settings.command or self._settings.board_command)
 

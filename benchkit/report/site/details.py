@@ -28,7 +28,9 @@ def details_of(series: Series, onsets: Iterable[Onset], runs: StoredRuns) -> lis
 
 def _details_at(stamp: Stamp, metric: str, runs: StoredRuns) -> dict[str, object]:
     labels = runs.metric(stamp.run_id, metric).labels
-    sustained = long_runs.sustained_in(labels.get("sustained"))
+    at_end = long_runs.traced_by(metric)
+    traced = labels if at_end == metric else runs.metric(stamp.run_id, at_end).labels
+    sustained = long_runs.sustained_in(traced.get(long_runs.SUSTAINED))
     has_trace = sustained and sustained.trace.seconds and sustained.trace.value
     found = {
         "latencies": _latencies(stamp, metric, runs),

@@ -37,14 +37,16 @@ function drawSustained(node, {trace, throttled_at: throttledAt}, readings) {
 }
 
 function sustainedCard(series, {sustained}, note) {
-  const {start, end, trace, throttled_at: throttledAt, throttled_by: cause} = sustained;
+  const {start, end, mean, trace, throttled_at: throttledAt, throttled_by: cause} = sustained;
   const readings = tracedReadings(series, trace);
-  const throttling = throttledAt === null ? "No throttling was seen." : `Throttling began after ${quantity(throttledAt, "s")}${cause ? ` (${cause})` : ""}.`;
+  const unthrottled = trace.celsius || trace.hz ? "No throttling was seen." : "The board reports no heat.";
+  const average = mean ? `; ${quantity(mean, series.unit)} on average` : "";
+  const throttling = throttledAt === null ? unthrottled : `Throttling began after ${quantity(throttledAt, "s")}${cause ? ` (${cause})` : ""}.`;
   const records = () => trace.seconds.map((seconds, n) => {
     return {seconds, ...Object.fromEntries(readings.map(({name, unit, values}) => [`${name} (${unit})`, values[n]]))};
   });
   return card("Sustained run", note,
-    h("p", null, `${quantity(start, series.unit)} at the start, and ${quantity(end, series.unit)} at the end. ${throttling}`),
+    h("p", null, `${quantity(start, series.unit)} at the start, and ${quantity(end, series.unit)} at the end${average}. ${throttling}`),
     legend([
       ...readings.map(({name}, n) => [swatch(lineNumber(n)), name]),
       throttledAt !== null && [swatch({colour: "var(--bad)", dash: "6px,3px"}), "throttling began"],
