@@ -35,12 +35,6 @@ def best_of(metric: Metric) -> float | None:
     return None
 
 
-def log_ratio(before: Metric, after: Metric) -> float:
-    """Return the log ratio of two positive values, or of their best figures if both have one."""
-    old, new = best_of(before), best_of(after)
-    return math.log(new / old if old and new else after.value / before.value)
-
-
 def against_run(
     name: str, before: Metric, after: Metric, limits: Thresholds, least: float
 ) -> Verdict | None:

@@ -1,12 +1,12 @@
 """Matches the head's benches with the base's, and keeps what their pairs have shown."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import median_high, median_low
 from typing import Any
 
-from benchkit.analysis.best_figures import log_ratio
 from benchkit.analysis.gate import has_grown
 from benchkit.analysis.verdict import REGRESSED, SIMILAR, UNJUDGED
 from benchkit.benches.metrics import bench_metrics, every_metric, size_metrics, speeds
@@ -157,7 +157,7 @@ class PairedBench:
             return dict.fromkeys(self.metrics, pair.batch_ratio)
         before, after = self._both_compared(*pair.in_lockstep)
         ratios = {
-            name: log_ratio(before[name], after[name])
+            name: math.log(after[name].value / before[name].value)
             for name in self.metrics
             if not _why_no_ratio(before.get(name), after.get(name))
         }

@@ -6,7 +6,6 @@ from statistics import fmean, median
 from typing import Any
 
 from benchkit.analysis import counts, sequential
-from benchkit.analysis.best_figures import log_ratio
 from benchkit.analysis.verdict import SIMILAR, UNJUDGED, Verdict
 from benchkit.results.result import Metric
 
@@ -79,7 +78,7 @@ class PairedMetric:
             self.base.append(base.value)
             self.head.append(head.value)
             if alone:
-                self.alone.append(log_ratio(base, head))
+                self.alone.append(math.log(head.value / base.value))
 
     def add_lockstep_ratio(self, ratio: float, position: int, block_size: int) -> None:
         """Add a log ratio from lockstep. The other arguments are those of `Pair.block`."""

@@ -141,9 +141,10 @@ def test_a_command_bench_is_judged_by_its_runs_best_figures(from_command):
     assert row(quiet, bench(1.06, 1.06, 1.07, 1.08)).status == "regressed"
     assert row(quiet, bench(1.06, 0.9, 1.07, 1.08)).status == "similar"
     assert row(quiet, bench(1.0, 2, 3, 4)).status == "similar"
+    # Pairs can tell a slowdown of some repetitions from noise, so they use the values.
     paired = PairedMetric("lower", Bounds.resolving(2), 0.05)
     paired.add(quiet, bench(0.99, 2, 3, 4), alone=True)
-    assert paired.ratios == [0]
+    assert paired.ratios == [pytest.approx(math.log(3 / quiet.value))]
 
 
 @pytest.mark.parametrize("days", [1, 12])
