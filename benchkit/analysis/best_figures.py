@@ -67,8 +67,8 @@ def against_history(
     verdict = rule.judge(name, bests, new, after.better, limits, after.unit)
     usual = median(map(_delay, recent))
     known = _USUAL_FACTOR * usual if len(bests) >= rule.KNOWN_RUNS else 0
-    if verdict.threshold is not None:  # The rule's reason starts with a figure that is not shown.
-        verdict = replace(verdict, reason=f"compared with {verdict.reason.partition(', ')[2]}")
+    if verdict.threshold is not None:
+        verdict = replace(verdict, reason=rule.reason_without_baseline(verdict))
     verdict = _raised(verdict, after, _explained(_delay(after) - known), _explained(usual - known))
     return _shown(verdict, _usual_value(verdict, recent), after)
 

@@ -68,6 +68,11 @@ def judge(
     return judged.against(baseline, name)
 
 
+def reason_without_baseline(verdict: Verdict) -> str:
+    """Return the reason for a verdict of `judge`, for a report that shows another baseline."""
+    return f"compared with {verdict.reason.partition(', ')[2]}"
+
+
 def noise_of(costs: Sequence[float], k: float) -> float:
     """Return the largest change in cost that this series' own noise explains.
 

@@ -81,8 +81,7 @@ def judge(
         return found
     before = _tidy(found.baseline - offset)
     measured = _tidy(before + median(each.noise.board for each in recent)), now.value
-    # The rule's reason starts with its baseline, which is not the one that is shown.
-    reason = f"compared with {found.reason.partition(', ')[2]}"
+    reason = rule.reason_without_baseline(found)
     smallest = found.threshold * found.baseline
     return verdict_on(metric, found.status, reason, measured, (before, now.own), smallest)
 

@@ -47,12 +47,16 @@ def energy_readings(bench: BuiltBench, sample: Sample) -> dict[str, str]:
     if not bench.uses_runner:
         speeds = program_speeds(bench, sample)
         times = [reading for reading, each in speeds.items() if each.unit in _PER]
-        is_printed = any(each.metric == bench.name.metric(ENERGY) for each in sample.readings)
-        return {ENERGY: times[0]} if len(times) == 1 and not is_printed else {}
+        return {ENERGY: times[0]} if len(times) == 1 and not prints_energy(bench, sample) else {}
     if not (rates := list(_laps(bench))):
         return {ENERGY: "evaltime"}
     main = next((each for each in rates if each.work == "tg"), rates[0])
     return {ENERGY if each == main else f"{ENERGY}_{each}": str(each) for each in rates}
+
+
+def prints_energy(bench: BuiltBench, sample: Sample) -> bool:
+    """Return whether a command has printed an `energy` of its own."""
+    return any(each.metric == bench.name.metric(ENERGY) for each in sample.readings)
 
 
 def is_hot_loop(bench: BuiltBench) -> bool:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from benchkit.analysis.latencies import Latencies
 from benchkit.analysis.power import PowerReading
 from benchkit.benches.command.repeats import without_work
-from benchkit.benches.energy import MeanPower, energy_of, energy_readings, mean_power
+from benchkit.benches.energy import MeanPower, energy_of, energy_readings, mean_power, prints_energy
 from benchkit.benches.engine_kind import USES_DEVICE
 from benchkit.benches.kind import BenchKind
 from benchkit.benches.kinds import kind_of
@@ -54,8 +54,7 @@ def meter_for(deployment: Deployment, bench: BuiltBench, sample: Sample) -> Mete
     """
     if not (meter := _meter(deployment, bench)) or energy_readings(bench, sample):
         return meter
-    is_printed = any(each.metric == bench.name.metric(ENERGY) for each in sample.readings)
-    if not is_printed and deployment.is_first_of(str(bench.name), "harness"):
+    if not prints_energy(bench, sample) and deployment.is_first_of(str(bench.name), "harness"):
         console.notice(
             f"{bench.name} gets no energy, as it is a harness that does not print exactly one "
             "time. Give each of its benchmarks a bench, or set `harness = false`."

@@ -20,8 +20,9 @@ PACED_KEY = "paced"  # the key of the runner's line for one evaluation
 _EVALUATIONS, _LEAST_SECONDS = 400, 1.0
 _MOST_SECONDS, _LEAST_EVALUATIONS = 15.0, 5
 # Up to this period, the samples of `bench` are lengthened until they have this many evaluations
-# together. Such a stall then still raises p99 95 times in 100. One sample gives at most a third.
-LONGEST_PERIOD_WITH_P99, _EVALUATIONS_FOR_P99, _LEAST_SHARES = 2.0, 600, 3
+# together. Such a stall then still raises p99 95 times in 100.
+LONGEST_PERIOD_WITH_P99, _EVALUATIONS_FOR_P99 = 2.0, 600
+_USUAL_SAMPLES = 3  # asking for fewer samples does not make each one longer
 # Some systems count CPU time in ticks of a millisecond or more, which cannot time one evaluation.
 _COARSEST_CPU_CLOCK_NS = 10**4
 
@@ -56,14 +57,14 @@ def seconds_for(period: float, evaluations: int, least_seconds: float) -> float:
 
 def bench_seconds(period: float, samples: int) -> float:
     """Return the paced seconds of each of this many samples of `bench`."""
-    evaluations = math.ceil(_EVALUATIONS_FOR_P99 / max(samples, _LEAST_SHARES))
+    evaluations = math.ceil(_EVALUATIONS_FOR_P99 / max(samples, _USUAL_SAMPLES))
     for_p99 = evaluations * period if period <= LONGEST_PERIOD_WITH_P99 else 0
     return max(seconds_for(period, _EVALUATIONS, _LEAST_SECONDS), for_p99)
 
 
 def has_long_samples(bench: BuiltBench) -> bool:
     """Return whether the bench's period makes a default sample of `bench` longer than usual."""
-    return bench_seconds(period_of(bench), _LEAST_SHARES) > _MOST_SECONDS
+    return bench_seconds(period_of(bench), _USUAL_SAMPLES) > _MOST_SECONDS
 
 
 def for_bench(

@@ -78,7 +78,9 @@ def _rows(lines: list[str], prefix: str, name_width: int, mean: re.Pattern[str])
         elif found := mean.search(line):
             entry.add(found[1], _SECONDS[found[2]])
             if mean is _MEAN_AND_BOUNDS:
-                entry.set_best_end(found[3], found[5], (_SECONDS[found[4]], _SECONDS[found[6]]))
+                entry.set_best_from_interval(
+                    found[3], found[5], (_SECONDS[found[4]], _SECONDS[found[6]])
+                )
         else:
             continue
         yield entry
@@ -114,7 +116,7 @@ def _results_in(element: ElementTree.Element, prefix: str) -> Iterator[Entry]:
             entry.fail("it reported an error.", "" if failed is None else failed.get("message", ""))
         else:
             entry.add(mean.get("value"))
-            entry.set_best_end(mean.get("lowerBound"), mean.get("upperBound"))
+            entry.set_best_from_interval(mean.get("lowerBound"), mean.get("upperBound"))
         yield entry
     for child in element:
         if child.tag in ("Section", "BenchmarkResults"):

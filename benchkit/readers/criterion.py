@@ -36,7 +36,7 @@ def read(text: str) -> Report:
                 low, middle, high = (_SECONDS.get(each, 1) for each in found.group(2, 4, 6))
                 entries.append(entry := Entry(name, unit=unit, better="lower"))
                 entry.add(found[3], middle)
-                entry.set_best_end(found[1], found[5], (low, high))
+                entry.set_best_from_interval(found[1], found[5], (low, high))
             else:
                 entries.append(nameless(f"line {count}"))
         previous = line
@@ -61,7 +61,7 @@ def read_saved(benchmark: str, estimates: str, folder: str) -> Entry:
         estimate = found.get("slope") or found["mean"]
         entry.add(estimate["point_estimate"])
         ends = estimate.get("confidence_interval") or {}
-        entry.set_best_end(ends.get("lower_bound"), ends.get("upper_bound"))
+        entry.set_best_from_interval(ends.get("lower_bound"), ends.get("upper_bound"))
     except MALFORMED:
         entry.fail(MALFORMED_ENTRY, is_unreadable=True)
     return entry

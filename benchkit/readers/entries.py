@@ -74,7 +74,9 @@ class Entry:
         """Set the best figure, unless it is not a positive and finite number."""
         self.best = figure if 0 < figure < math.inf else None
 
-    def set_best_end(self, low: object, high: object, scales: tuple[float, float] = (1, 1)) -> None:
+    def set_best_from_interval(
+        self, low: object, high: object, scales: tuple[float, float] = (1, 1)
+    ) -> None:
         """Set the best figure to the low end of an interval, if that holds the only value."""
         with suppress(ValueError, OverflowError):
             ends = number(low) * scales[0], number(high) * scales[1]

@@ -62,7 +62,7 @@ def read_printed(text: str) -> Report:
         if 0 in entry.values:
             entry.fail("its time is rounded to 0. Give --export-json.")
         if ends := _RANGE.search(lines):
-            entry.set_best_end(ends[1], ends[3], (SECONDS[ends[2]], SECONDS[ends[4]]))
+            entry.set_best_from_interval(ends[1], ends[3], (SECONDS[ends[2]], SECONDS[ends[4]]))
     return Report(TOOL, entries)
 
 

@@ -25,7 +25,8 @@ EVALUATIONS, LEAST_SECONDS = 50, 0.25
 _LATEST_START, _WARM_UP_SECONDS = 1000, (0.1, 1.0)
 # The default deadline grows by the time of this many pairs, or of fewer for a long stream.
 _PAIRS_IN_DEADLINE, _PASSES_IN_DEADLINE = 40, 12
-# However long that gets, each side has time for this many evaluations, so that p99 is judged.
+# The default deadline's upper limit grows by the time of this many evaluations on each side, so
+# that a bench with a long period still gets a verdict on p99.
 _LEAST_EVALUATIONS_IN_DEADLINE = 1000
 
 
